@@ -1,0 +1,3 @@
+from gpu_ledger.cli.main import main
+
+raise SystemExit(main())

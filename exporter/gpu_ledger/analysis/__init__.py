@@ -1,0 +1,1 @@
+"""What decides: pure functions of records and a time."""

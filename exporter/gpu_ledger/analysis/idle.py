@@ -1,0 +1,50 @@
+"""How long each holder is known to have been idle."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from gpu_ledger.analysis.holders import Holding
+from gpu_ledger.analysis.use import RecentWork
+from gpu_ledger.model import IDLE, State
+
+
+class ClockKey(NamedTuple):
+    uid: str  # not the name, which a new pod can inherit
+    container: str
+    gpu: str
+
+
+class Clock(Struct, frozen=True):
+    seconds: float
+    blind_for: float | None = None  # None while the holder is in sight
+
+
+Clocks = Mapping[ClockKey, Clock]
+
+
+def clock_key(holding: Holding) -> ClockKey:
+    return ClockKey(holding.uid, holding.holder.container, holding.holder.gpu)
+
+
+def advance_clocks(
+    clocks: Clocks, holdings: Iterable[Holding], work: RecentWork, elapsed: float, *, watched: bool, max_gap: float
+) -> Clocks:
+    """A clock runs between two sightings of an idle holder, stands still while blind, and ends at any work.
+
+    It also ends after `max_gap` out of sight, since the holder may have worked meanwhile.
+    """
+    states = {clock_key(holding): holding.verdict.state for holding in holdings}
+    worked = {gpu for gpu, _ in work}
+    result = {key: Clock(0) for key, state in states.items() if state in IDLE}
+    for key, clock in clocks.items():
+        state = states.get(key, State.UNKNOWN)
+        blind_for = (clock.blind_for or 0) + elapsed
+        if state in IDLE and watched and clock.blind_for is None:
+            result[key] = Clock(clock.seconds + elapsed)
+        elif state in IDLE and blind_for <= max_gap:
+            result[key] = Clock(clock.seconds)
+        elif state is State.UNKNOWN and blind_for <= max_gap and key.gpu not in worked:
+            result[key] = Clock(clock.seconds, blind_for)
+    return result

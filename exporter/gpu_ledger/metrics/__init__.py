@@ -1,0 +1,1 @@
+"""The metric catalogue, and analysis results as samples of it."""

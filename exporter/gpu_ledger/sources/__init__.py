@@ -1,0 +1,1 @@
+"""What reads the world, and returns frozen records."""

@@ -1,0 +1,132 @@
+"""The kubelet's PodResources API: which devices it has handed to which containers."""
+
+import socket
+import time
+from pathlib import Path
+from typing import Any
+
+import grpc
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
+
+from gpu_ledger.analysis.resources import GpuResources
+from gpu_ledger.model import Allocations, Assignment, Device, Health
+from gpu_ledger.sources.health import Monitor
+
+# The fields that we read, as (name, number, type), with [] for a repeated one.
+_MESSAGES = {
+    "Devices": [("resource_name", 1, "string"), ("device_ids", 2, "[]string")],
+    "Container": [("name", 1, "string"), ("devices", 2, "[]Devices")],
+    "Pod": [("name", 1, "string"), ("namespace", 2, "string"), ("containers", 3, "[]Container")],
+    "List": [("pod_resources", 1, "[]Pod")],
+    "GetAllocatableResources": [("devices", 1, "[]Devices")],
+}
+_CHANNEL_OPTIONS = [
+    ("grpc.default_authority", "localhost"),  # the kubelet refuses a socket path there
+    ("grpc.max_receive_message_length", 64 * 2**20),
+    ("grpc.use_local_subchannel_pool", 1),  # or a new channel would inherit the old one's back-off
+    ("grpc.enable_http_proxy", 0),
+]
+_RATE_LIMIT_PAUSES = (0.05, 0.2)  # all of a node's monitors share a burst of about ten calls
+
+
+def _reply_types() -> dict[str, Any]:
+    field = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="podresources.proto", syntax="proto3")
+    for name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=name)
+        for field_name, number, kind in fields:
+            label = field.LABEL_REPEATED if kind.startswith("[]") else field.LABEL_OPTIONAL
+            added = message.field.add(name=field_name, number=number, label=label, type=field.TYPE_STRING)
+            if not kind.endswith("string"):
+                added.type, added.type_name = field.TYPE_MESSAGE, f".{kind.removeprefix('[]')}"
+    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
+
+
+class Kubelet:
+    def __init__(self, path: Path, resources: GpuResources, timeout: float) -> None:
+        self._path = path
+        self._resources = resources
+        self._timeout = timeout
+        self._types = _reply_types()
+        self._channel: grpc.Channel | None = None
+        self._monitor = Monitor("kubelet")
+
+    @property
+    def health(self) -> Health:
+        return self._monitor.health
+
+    def read(self) -> Allocations | None:
+        try:
+            allocations = Allocations(self._assigned(), self._offered())
+        except (grpc.RpcError, DecodeError) as error:
+            self.close()  # a restarted kubelet makes a new socket
+            self._monitor.failed(self._explain(error))
+            return None
+        self._monitor.succeeded()
+        return allocations
+
+    def close(self) -> None:
+        if self._channel is not None:
+            self._channel.close()
+            self._channel = None
+
+    def _assigned(self) -> tuple[Assignment, ...]:
+        assigned = (
+            Assignment(pod.namespace, pod.name, container.name, device)
+            for pod in self._call("List").pod_resources
+            for container in pod.containers
+            for device in self._gpus(container.devices)
+        )
+        return tuple(dict.fromkeys(assigned))  # a device is listed once for each NUMA node it is on
+
+    def _offered(self) -> frozenset[Device] | None:
+        try:
+            return frozenset(self._gpus(self._call("GetAllocatableResources").devices))
+        except grpc.RpcError as error:
+            # Before 1.28 the method can be switched off, which the kubelet reports as UNKNOWN.
+            if error.code() in (grpc.StatusCode.UNIMPLEMENTED, grpc.StatusCode.UNKNOWN):
+                return None
+            raise
+
+    def _gpus(self, groups: Any) -> list[Device]:
+        return [
+            Device(group.resource_name, device_id)
+            for group in groups
+            if group.resource_name in self._resources
+            for device_id in group.device_ids
+        ]
+
+    def _call(self, method: str) -> Any:
+        if self._channel is None:
+            self._channel = grpc.insecure_channel(f"unix:{self._path}", _CHANNEL_OPTIONS)
+        call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(f"/v1.PodResourcesLister/{method}")
+        pauses = list(_RATE_LIMIT_PAUSES)
+        while True:
+            try:
+                return self._types[method].FromString(call(b"", timeout=self._timeout))
+            except grpc.RpcError as error:
+                if error.code() is not grpc.StatusCode.RESOURCE_EXHAUSTED or not pauses:
+                    raise
+                time.sleep(pauses.pop(0))
+
+    def _explain(self, error: Exception) -> str:
+        # gRPC says UNAVAILABLE for every way of failing to connect, and the remedies differ.
+        try:
+            with socket.socket(socket.AF_UNIX) as probe:
+                probe.settimeout(1)
+                probe.connect(str(self._path))
+        except FileNotFoundError:
+            return (
+                f"there is no socket at {self._path}. Mount the kubelet's pod-resources folder, "
+                "or give its socket with --kubelet-socket."
+            )
+        except PermissionError:
+            return f"permission denied on {self._path}. Only root may enter its folder: run the agent as user 0."
+        except OSError as refusal:
+            return (
+                f"cannot connect to {self._path}: {refusal.strerror or refusal}. Check that the kubelet is running, "
+                "and mount the socket's folder rather than the socket, which the kubelet replaces."
+            )
+        what = f"{error.code().name} ({error.details()})" if isinstance(error, grpc.RpcError) else "an unreadable reply"
+        return f"the kubelet at {self._path} gave {what}. Check its log, and other monitors that may flood it."

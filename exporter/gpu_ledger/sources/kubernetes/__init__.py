@@ -1,0 +1,1 @@
+"""Nodes and pods from the API server."""

@@ -1,0 +1,110 @@
+"""Raw GET requests to the API server, with kubectl's credentials."""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import urllib3
+from kubernetes import config
+from kubernetes.client import Configuration, rest
+
+from gpu_ledger import __version__
+from gpu_ledger.errors import LedgerError
+from gpu_ledger.sources.kubernetes import schema
+
+_CONNECT_TIMEOUT = 10
+_ADVICE = {
+    401: "Check that the token or certificate has not expired.",
+    403: "Grant the rights in deploy/rbac.yaml.",
+}
+
+
+class ApiError(LedgerError):
+    def __init__(self, message: str, status: int = 0, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_after = retry_after
+
+
+def refusal(path: str, status: int, body: bytes | msgspec.Raw, retry_after: str = "") -> ApiError:
+    message = ""
+    with suppress(msgspec.MsgspecError, ValueError):
+        message = msgspec.json.decode(body, type=schema.Status).message
+    advice = _ADVICE.get(status, "Check the API server's health.")
+    wait = int(retry_after) if retry_after.isascii() and retry_after.isdigit() else 0
+    return ApiError(f"GET {path} gave {status} {message[:300]!r}. {advice}", status, wait)
+
+
+class Client:
+    def __init__(self, kubeconfig: str | None, context: str | None) -> None:
+        self._kubeconfig = kubeconfig
+        self._context = context
+        self._lock = threading.Lock()
+        self._connection: tuple[Any, urllib3.PoolManager] | None = None
+
+    def connect(self) -> tuple[str, dict[str, str], urllib3.PoolManager]:
+        """The server's URL, headers with a current token, and a pool. Raises ApiError without credentials."""
+        with self._lock:
+            try:
+                if self._connection is None:
+                    loaded = self._load()
+                    self._connection = loaded, rest.RESTClientObject(loaded).pool_manager
+                settings, pool = self._connection
+                headers = {auth["key"]: auth["value"] for auth in settings.auth_settings().values() if auth["value"]}
+            except ApiError:
+                raise
+            except Exception as error:  # the loader passes on whatever a malformed file causes
+                self._connection = None
+                # Only the loader's own message is safe to show: a YAML error quotes the file, tokens included.
+                why = error if isinstance(error, config.ConfigException | OSError) else "it is not a valid kubeconfig"
+                raise ApiError(f"cannot load the credentials: {why}. Check --kubeconfig and --context.") from None
+        headers |= {"Accept": "application/json", "User-Agent": f"gpu-ledger/{__version__}"}
+        return settings.host.rstrip("/"), headers, pool
+
+    @contextmanager
+    def get(self, path: str, query: Mapping[str, str], read_timeout: float) -> Iterator[urllib3.BaseHTTPResponse]:
+        host, headers, pool = self.connect()
+        if "watch" not in query:
+            headers["Accept-Encoding"] = "gzip"
+        timeout = urllib3.Timeout(connect=_CONNECT_TIMEOUT, read=read_timeout)
+        try:
+            response = pool.request(
+                "GET", host + path, fields=query, headers=headers, timeout=timeout, retries=False, preload_content=False
+            )
+            try:
+                if response.status == 401:
+                    self._connection = None  # the token may have been rotated: read it again
+                if response.status != 200:
+                    raise refusal(path, response.status, response.read(65536), response.headers.get("Retry-After", ""))
+                yield response
+            finally:
+                response.close()
+                response.release_conn()
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            if isinstance(error, urllib3.exceptions.SSLError):
+                self._connection = None  # so may a certificate
+            raise ApiError(
+                f"GET {host}{path} failed: {_root_cause(error)}. Check that the API server can be reached from here."
+            ) from None
+
+    def _load(self) -> Any:
+        settings = Configuration()
+        given = self._kubeconfig or os.environ.get("KUBECONFIG")
+        paths = given or "~/.kube/config"
+        if any(Path(path).expanduser().exists() for path in paths.split(os.pathsep) if path):
+            config.load_kube_config(paths, self._context, settings, persist_config=False)
+        elif self._kubeconfig or self._context or "KUBERNETES_SERVICE_HOST" not in os.environ:
+            raise ApiError(f"there is no kubeconfig at {paths}. Give one with --kubeconfig or KUBECONFIG.")
+        else:
+            config.load_incluster_config(settings)
+        return settings
+
+
+def _root_cause(error: BaseException) -> str:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return str(error)

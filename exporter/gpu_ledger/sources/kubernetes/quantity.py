@@ -1,0 +1,21 @@
+"""Kubernetes quantities, as the scheduler rounds them."""
+
+import math
+import re
+from fractions import Fraction
+from functools import lru_cache
+
+_QUANTITY = re.compile(r"\+?([0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})(?:[eE]([+-]?[0-9]{1,2})|([KMGTPE]i|[numkMGTPE]))?")
+_DECIMAL = {"n": -9, "u": -6, "m": -3, None: 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
+
+
+@lru_cache(maxsize=4096)
+def amount(resource: str, quantity: str | int | float) -> int:
+    """Millicores for CPU and whole units for the rest, rounded up."""
+    match = _QUANTITY.fullmatch(str(quantity).strip())
+    if match is None:
+        raise ValueError(f"{resource!r} has the amount {str(quantity)[:50]!r}, which is not a quantity like 1 or 16Gi")
+    number, exponent, suffix = match.groups()
+    scale = 2 ** _BINARY[suffix] if suffix in _BINARY else Fraction(10) ** int(exponent or _DECIMAL[suffix])
+    return math.ceil(Fraction(number) * scale * (1000 if resource == "cpu" else 1))

@@ -1,0 +1,1 @@
+"""NVIDIA cards, read through NVML in a helper process."""

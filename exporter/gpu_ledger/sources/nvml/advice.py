@@ -1,0 +1,25 @@
+"""What to do about each way in which NVML fails."""
+
+from pathlib import Path
+
+from gpu_ledger.sources.nvml import protocol
+
+_BY_CODE = {
+    protocol.DRIVER_NOT_LOADED: "Install or load the NVIDIA driver on this node.",
+    protocol.NO_PERMISSION: "Give the agent access to /dev/nvidia*: run it with the NVIDIA runtime class.",
+    protocol.GPU_IS_LOST: "Look for Xid errors in the node's kernel log; the card needs a reset or a reboot.",
+    protocol.VERSION_MISMATCH: "The library and the kernel module differ, as after an upgrade: reboot the node.",
+}
+
+
+def explain(problem: protocol.Problem, sys_root: Path) -> str:
+    if problem.code != protocol.LIBRARY_NOT_FOUND:
+        advice = _BY_CODE.get(problem.code, "If nvidia-smi works on the node, restart the agent's pod.")
+    elif (sys_root / "module/nvidia").exists():
+        advice = (
+            "The node has a driver, but its libnvidia-ml.so.1 is out of the agent's sight: "
+            "run the agent with the NVIDIA runtime class, or give the file with --nvml-library."
+        )
+    else:
+        advice = "This node has no NVIDIA kernel module either: install the driver, which brings libnvidia-ml.so.1."
+    return f"{problem.text}. {advice}"

@@ -1,0 +1,23 @@
+"""What the helper sends the agent: one line of JSON for each line that it is sent."""
+
+from msgspec import Struct
+
+from gpu_ledger.model import Card
+
+# NVML's return codes that have a remedy of their own.
+NO_PERMISSION = 4
+DRIVER_NOT_LOADED = 9
+LIBRARY_NOT_FOUND = 12
+GPU_IS_LOST = 15
+VERSION_MISMATCH = 18
+
+
+class Problem(Struct, frozen=True):
+    code: int
+    text: str
+
+
+class Reading(Struct, frozen=True):
+    cards: tuple[Card, ...] = ()
+    problem: Problem | None = None
+    buffered: bool = True  # False when some card can only say what it is doing right now

@@ -1,0 +1,116 @@
+"""The agent's side of the NVML helper: ask, wait a bounded time, and replace it when it fails."""
+
+import contextlib
+import os
+import selectors
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import msgspec
+
+from gpu_ledger.errors import LedgerError
+from gpu_ledger.model import Card, Health
+from gpu_ledger.sources.health import Monitor
+from gpu_ledger.sources.nvml.advice import explain
+from gpu_ledger.sources.nvml.protocol import Reading
+from gpu_ledger.sources.procfs import owner_of
+
+_MAX_BACKOFF = 30
+_SEE_KERNEL_LOG = "Look for Xid errors in the node's kernel log."
+
+
+class Nvml:
+    def __init__(self, library: str | None, proc_root: Path, sys_root: Path, timeout: float) -> None:
+        self._command = [sys.executable, "-P", "-m", "gpu_ledger.sources.nvml.helper", str(timeout)]
+        self._command += [library] if library else []
+        self._proc_root = proc_root
+        self._sys_root = sys_root
+        self._timeout = timeout
+        self._helper: subprocess.Popen[bytes] | None = None
+        self._killed: subprocess.Popen[bytes] | None = None
+        self._backoff = 0.0
+        self._next_try = 0.0
+        self._monitor = Monitor("nvml")
+        self.buffered = True
+
+    @property
+    def health(self) -> Health:
+        return self._monitor.health
+
+    def read(self) -> tuple[Card, ...]:
+        """The cards that could be read. If that is not all of them, `health` is down."""
+        # A process stuck inside the kernel outlives SIGKILL. More helpers would only pile up behind it.
+        if time.monotonic() < self._next_try or (self._killed and self._killed.poll() is None):
+            return ()
+        try:
+            reading = self._ask()
+        except LedgerError as error:
+            self._give_up(str(error))
+            return ()
+        self.buffered = reading.buffered
+        if reading.problem is None and reading.cards:
+            self._backoff = 0
+            self._monitor.succeeded()
+        elif reading.problem is None:
+            self._give_up("NVML sees no GPU. Set NVIDIA_VISIBLE_DEVICES=all on the agent, and check nvidia-smi.")
+        elif any(card.utilization is not None for card in reading.cards):
+            self._monitor.failed(explain(reading.problem, self._sys_root))
+        else:
+            self._give_up(explain(reading.problem, self._sys_root))
+        return tuple(map(self._with_owners, reading.cards))
+
+    def close(self) -> None:
+        if self._helper is None:
+            return
+        self._killed, self._helper = self._helper, None
+        self._killed.kill()
+        for pipe in (self._killed.stdin, self._killed.stdout):
+            if pipe:
+                pipe.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._killed.wait(1)
+
+    def _give_up(self, problem: str) -> None:
+        """The next helper loads the library afresh, and so picks up a driver that has been installed or replaced."""
+        self.close()
+        self._monitor.failed(problem)
+        self._backoff = min(self._backoff * 2 or 0.5, _MAX_BACKOFF)
+        self._next_try = time.monotonic() + self._backoff
+
+    def _ask(self) -> Reading:
+        try:
+            if self._helper is None:
+                # In a session of its own, so that Ctrl-C reaches only the agent.
+                self._helper = subprocess.Popen(
+                    self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, start_new_session=True
+                )
+            assert self._helper.stdin
+            assert self._helper.stdout
+            self._helper.stdin.write(b"\n")
+            return msgspec.json.decode(self._read_line(self._helper.stdout.fileno()), type=Reading)
+        except (BrokenPipeError, EOFError):
+            raise LedgerError(f"the process that calls NVML crashed, and will be restarted. {_SEE_KERNEL_LOG}") from None
+        except OSError as error:
+            raise LedgerError(f"cannot start a process to call NVML: {error}. Check the agent's limits.") from None
+
+    def _read_line(self, descriptor: int) -> bytes:
+        deadline, line = time.monotonic() + self._timeout, b""
+        with selectors.DefaultSelector() as selector:
+            selector.register(descriptor, selectors.EVENT_READ)
+            while not line.endswith(b"\n"):
+                if not selector.select(deadline - time.monotonic()):
+                    raise LedgerError(
+                        f"NVML did not answer within {self._timeout:g}s. {_SEE_KERNEL_LOG} "
+                        "If the driver is only slow, raise --source-timeout."
+                    )
+                if not (chunk := os.read(descriptor, 65536)):
+                    raise EOFError
+                line += chunk
+        return line
+
+    def _with_owners(self, card: Card) -> Card:
+        replace = msgspec.structs.replace
+        processes = tuple(replace(process, owner=owner_of(self._proc_root, process.pid)) for process in card.processes)
+        return replace(card, processes=processes)
