@@ -32,7 +32,9 @@ def take_inventory(facts: NodeFacts, known: Iterable[Card]) -> Inventory:
 
     devices: set[Device] = set()
     if facts.allocations is not None:
-        devices = {assignment.device for assignment in facts.allocations.assigned}.union(facts.allocations.offered or ())
+        devices = {assignment.device for assignment in facts.allocations.assigned}.union(
+            facts.allocations.offered or ()
+        )
     whole, split = {}, set()
     for device in sorted(devices):
         if device.id in by_minor:

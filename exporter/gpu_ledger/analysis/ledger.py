@@ -46,9 +46,13 @@ def divide(facts: NodeFacts, inventory: Inventory, holdings: Sequence[Holding]) 
     def entry(holding: Holding, card: Card, gpus: float) -> Entry:
         return Entry(card.model, gpus, holding.verdict, holding.holder.namespace, holding.workload, holding.utilization)
 
-    entries = [entry(holding, inventory.cards[holding.holder.gpu], holding.gpus) for holding in holdings if holding.gpus]
+    entries = [
+        entry(holding, inventory.cards[holding.holder.gpu], holding.gpus) for holding in holdings if holding.gpus
+    ]
     held = {holding.holder.gpu for holding in holdings}
-    unheld = [(card, _unheld_state(card, facts, inventory)) for card in inventory.cards.values() if card.uuid not in held]
+    unheld = [
+        (card, _unheld_state(card, facts, inventory)) for card in inventory.cards.values() if card.uuid not in held
+    ]
 
     # Units that the kubelet does not list are still some card's. A running one is likelier on a card that is in use.
     for holding in holdings:

@@ -102,7 +102,9 @@ class Reader:
         graphics = _running(handle, "Graphics")
         compute = _running(handle, "Compute") | _running(handle, "MPSCompute")
         percents: defaultdict[int, list[int]] = defaultdict(list)
-        samples = _optional(self._new, (uuid, None), lambda since: pynvml.nvmlDeviceGetProcessUtilization(handle, since))
+        samples = _optional(
+            self._new, (uuid, None), lambda since: pynvml.nvmlDeviceGetProcessUtilization(handle, since)
+        )
         for sample in samples or ():
             if sample.pid and (percent := max(sample.smUtil, sample.encUtil, sample.decUtil)):
                 percents[sample.pid].append(percent)

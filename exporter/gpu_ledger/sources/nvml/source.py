@@ -91,7 +91,9 @@ class Nvml:
             self._helper.stdin.write(b"\n")
             return msgspec.json.decode(self._read_line(self._helper.stdout.fileno()), type=Reading)
         except (BrokenPipeError, EOFError):
-            raise LedgerError(f"the process that calls NVML crashed, and will be restarted. {_SEE_KERNEL_LOG}") from None
+            raise LedgerError(
+                f"the process that calls NVML crashed, and will be restarted. {_SEE_KERNEL_LOG}"
+            ) from None
         except OSError as error:
             raise LedgerError(f"cannot start a process to call NVML: {error}. Check the agent's limits.") from None
 

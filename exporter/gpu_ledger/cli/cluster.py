@@ -1,0 +1,27 @@
+"""gpu-ledger cluster"""
+
+import time
+from contextlib import ExitStack, closing
+
+from gpu_ledger.cli.export import export
+from gpu_ledger.cli.settings import Settings
+from gpu_ledger.roles import ClusterRole
+from gpu_ledger.sources.dump import Dump
+from gpu_ledger.sources.kubernetes.client import Client
+from gpu_ledger.sources.kubernetes.source import ClusterWatch
+
+
+def run(settings: Settings) -> int:
+    return export(settings, _start_from_dumps if settings.dumps else start)
+
+
+def start(settings: Settings, stack: ExitStack) -> ClusterRole:
+    client = Client(settings.kubeconfig, settings.context)
+    client.connect()  # without credentials this role could never say anything, so stop now
+    watch = stack.enter_context(closing(ClusterWatch(client, settings.resources)))
+    watch.wait(None if settings.once else settings.source_timeout)
+    return ClusterRole(watch, settings.resources, settings.durations, time)
+
+
+def _start_from_dumps(settings: Settings, _: ExitStack) -> ClusterRole:
+    return ClusterRole(Dump(settings.dumps, settings.resources), settings.resources, settings.durations, time)

@@ -1,0 +1,48 @@
+"""What the exporting commands share: step the roles, then print or serve the result."""
+
+import logging
+import signal
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from itertools import chain
+
+from gpu_ledger.cli.settings import Settings
+from gpu_ledger.metrics.exposition import render
+from gpu_ledger.roles import Role
+from gpu_ledger.server import Server
+
+log = logging.getLogger(__name__)
+
+Start = Callable[[Settings, ExitStack], Role]
+"""Makes a role, and leaves on the stack whatever must be closed."""
+
+
+def export(settings: Settings, *starts: Start, announce: Callable[[str], None] | None = None) -> int:
+    with ExitStack() as stack:
+        if settings.once:
+            roles = [start(settings, stack) for start in starts]
+            sys.stdout.buffer.write(_step(roles))
+            sys.stdout.buffer.flush()
+            return 0 if all(role.ready for role in roles) else 1
+
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            server = Server(*settings.listen)
+            roles = [start(settings, stack) for start in starts]
+            log.info("serving %s/metrics", server.url)
+            while True:
+                began = time.monotonic()
+                server.publish(_step(roles), ready=all(role.ready for role in roles))
+                if announce:
+                    announce(server.url)
+                interval = min(settings.interval, *(role.max_interval for role in roles))
+                # However slow a step is, leave the watches and the listener some time of their own.
+                time.sleep(max(began + interval - time.monotonic(), interval / 4))
+        except KeyboardInterrupt:
+            return 0
+
+
+def _step(roles: Sequence[Role]) -> bytes:
+    return render(chain.from_iterable([role.step() for role in roles]))

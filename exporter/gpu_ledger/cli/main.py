@@ -1,0 +1,65 @@
+"""The entry point: parse the command line, and turn errors into exit statuses."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from gpu_ledger import __version__
+from gpu_ledger.cli.options import COMMANDS, OPTIONS
+from gpu_ledger.cli.settings import resolve, suggest
+from gpu_ledger.errors import LedgerError, UsageError
+
+_EPILOG = (
+    "Every flag can also be set in the environment (--listen as GPU_LEDGER_LISTEN) "
+    "or in the --config file (as `listen: ...`). A flag beats the environment, which beats the file."
+)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="gpu-ledger", description="Who waits for a GPU, and who holds one without using it.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"gpu-ledger {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(
+            name, help=summary, description=summary, epilog=_EPILOG, allow_abbrev=False, usage="%(prog)s [flags]"
+        )
+        for option in OPTIONS:
+            if name not in option.commands:
+                continue
+            flag = f"--{option.name}"
+            if option.metavar:
+                note = " Repeatable." if option.repeatable else f" Default: {option.default}." if option.default else ""
+                action = "append" if option.repeatable else "store"
+                command.add_argument(
+                    flag, dest=option.name, action=action, metavar=option.metavar, help=option.help + note
+                )
+            else:
+                command.add_argument(flag, dest=option.name, action="store_const", const="true", help=option.help)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parsed, unknown = build_parser().parse_known_args(arguments)
+    flags = vars(parsed)
+    command = flags.pop("command")
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        if unknown:
+            hint = suggest(unknown[0].partition("=")[0], (f"--{name}" for name in flags))
+            raise UsageError(f"{command} does not take {unknown[0]!r}.{hint}")
+        settings = resolve(flags, os.environ)
+        # Imported late, so that each role pays only for its own libraries.
+        return int(importlib.import_module(f"gpu_ledger.cli.{command}").run(settings))
+    except LedgerError as error:
+        print(f"gpu-ledger: {error}", file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as under `| head`. Without a new stdout, Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0

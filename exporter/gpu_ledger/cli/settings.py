@@ -1,0 +1,107 @@
+"""The configuration layers: a flag beats the environment, which beats the file, which beats the default."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gpu_ledger.analysis.resources import GpuResources
+from gpu_ledger.cli.options import OPTIONS, Option
+from gpu_ledger.errors import LedgerError, UsageError
+from gpu_ledger.model import Durations
+from gpu_ledger.sources.documents import parse_yaml, read_text
+
+MAX_CONFIG_MIB = 1
+_BY_NAME = {option.name: option for option in OPTIONS}
+_BY_VARIABLE = {option.variable: option for option in OPTIONS}
+# Kubernetes puts these in every pod of a namespace that has a Service called gpu-ledger or gpu-ledger-….
+_SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT(_.+)?|PORT_[0-9]+_(TCP|UDP|SCTP)(_.+)?)")
+
+
+@dataclass(frozen=True)
+class Settings:
+    once: bool
+    listen: tuple[str, int]
+    kubeconfig: str | None
+    context: str | None
+    dumps: tuple[str, ...]
+    resources: GpuResources
+    node_name: str | None
+    kubelet_socket: str
+    proc_root: str
+    sys_root: str
+    nvml_library: str | None
+    state_file: str | None
+    interval: float
+    source_timeout: float
+    durations: Durations
+
+
+def resolve(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Settings:
+    """Settings that belong to other commands are checked and left unused, so that both roles can share a file."""
+    given = _from_environment(environment)
+    given |= _parse((_BY_NAME[name], value, f"--{name}") for name, value in flags.items())
+    if "config" in given:
+        given = _from_file(given.pop("config")) | given
+    defaults = _parse((option, option.default, option.name) for option in OPTIONS)
+    found = {name.replace("-", "_"): (defaults | given).get(name) for name in _BY_NAME if name != "config"}
+    dumps, extra = found.pop("from") or (), found.pop("gpu_resource") or ()
+    durations = Durations(**{name: found.pop(name) for name in Durations.__struct_fields__})  # type: ignore[arg-type]
+    return Settings(dumps=dumps, resources=GpuResources(extra), durations=durations, **found)  # type: ignore[arg-type]
+
+
+def _from_environment(environment: Mapping[str, str]) -> dict[str, Any]:
+    entries = []
+    for variable, text in environment.items():
+        if option := _BY_VARIABLE.get(variable):
+            entries.append((option, text.split(",") if option.repeatable else text, variable))
+        elif variable.startswith("GPU_LEDGER_") and not _is_service_link(variable, text):
+            raise UsageError(f"unknown environment variable {variable!r}.{suggest(variable, _BY_VARIABLE)}")
+    return _parse(entries)
+
+
+def _is_service_link(variable: str, text: str) -> bool:
+    return bool(_SERVICE_LINK.fullmatch(variable)) or (variable.endswith("_PORT") and "://" in text)
+
+
+def _from_file(path: str) -> dict[str, Any]:
+    keys = [name for name in _BY_NAME if name != "config"]
+    try:
+        entries: dict[str, tuple[Option, Any, str]] = {}
+        for document in parse_yaml(read_text(path, MAX_CONFIG_MIB)):
+            if not isinstance(document, dict):
+                raise UsageError("expected lines of `key: value`, such as `listen: 127.0.0.1:9842`")
+            for key, value in document.items():
+                name = str(key).strip().replace("_", "-")
+                if name not in keys:
+                    raise UsageError(f"unknown key {key!r}.{suggest(name.lower(), keys)}")
+                if name in entries:
+                    raise UsageError(f"{key!r} is given twice")
+                entries[name] = _BY_NAME[name], value, name
+        return _parse(entries.values())
+    except LedgerError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def _parse(entries: Iterable[tuple[Option, Any, str]]) -> dict[str, Any]:
+    """Each entry is an option, its value and where that came from. An empty value leaves the option unset."""
+    parsed = {}
+    for option, value, origin in entries:
+        results = []
+        for item in value if option.repeatable and isinstance(value, list) else [value]:
+            if item is not None and not isinstance(item, str):
+                raise UsageError(f"{origin}: expected {'a list of values' if option.repeatable else 'a single value'}")
+            if item and item.strip():
+                try:
+                    results.append(option.parse(item.strip()))
+                except ValueError as error:
+                    raise UsageError(f"{origin}: bad value {item[:100]!r}: {error}") from None
+        if results:
+            parsed[option.name] = tuple(results) if option.repeatable else results[0]
+    return parsed
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word[:100], list(known), n=1, cutoff=0.7)
+    return f" Did you mean {close[0]}?" if close else " `gpu-ledger COMMAND --help` lists the settings."

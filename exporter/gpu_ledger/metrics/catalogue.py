@@ -1,0 +1,108 @@
+"""Every metric, declared once. docs/metrics.md is generated from this."""
+
+from typing import Literal, NamedTuple
+
+POD = ("namespace", "pod", "node", "resource", "workload_kind", "workload")
+HOLDING = (*POD, "container", "gpu", "device")
+_NODE = ("node", "resource")
+_CARD = ("node", "gpu")
+_ACCOUNT = ("node", "model", "namespace")
+_SOURCE = ("source", "role", "node")
+
+Owner = Literal["cluster", "node", "both"]
+
+
+class Metric(NamedTuple):
+    name: str
+    owner: Owner
+    labels: tuple[str, ...]
+    help: str
+
+    @property
+    def type(self) -> str:
+        return "counter" if self.name.endswith("_total") else "gauge"
+
+
+CATALOGUE: list[Metric] = []
+
+
+def _declare(name: str, owner: Owner, labels: tuple[str, ...], help: str) -> Metric:
+    CATALOGUE.append(Metric(f"gpuledger_{name}", owner, labels, help))
+    return CATALOGUE[-1]
+
+
+POD_REQUESTED = _declare(
+    "pod_requested_units",
+    "cluster",
+    (*POD, "phase"),
+    "The scheduler's effective request. node is empty until the pod is bound. Finished pods have none.",
+)
+POD_STUCK = _declare(
+    "pod_stuck_units",
+    "cluster",
+    (*POD, "state", "reason"),
+    "Units of a pod whose status alone shows it to be wasting them all: failing, init-only or overdue.",
+)
+POD_WAITING = _declare(
+    "pod_waiting_seconds",
+    "cluster",
+    (*POD, "cause"),
+    "How long an unscheduled GPU pod has waited. It starts again when the pod leaves a queue.",
+)
+NODE_CAPACITY = _declare("node_capacity_units", "cluster", _NODE, "Units that the node has, healthy or not.")
+NODE_ALLOCATABLE = _declare("node_allocatable_units", "cluster", _NODE, "Units that the node offers to the scheduler.")
+NODE_RESERVED = _declare(
+    "node_reserved_units",
+    "cluster",
+    _NODE,
+    "Units that the scheduler counts against the node. It can exceed what is allocatable.",
+)
+NODE_SHORTFALL = _declare(
+    "node_shortfall_units",
+    "cluster",
+    (*_NODE, "waiting_namespace", "waiting_workload_kind", "waiting_workload"),
+    "If any holders with this many units left the node, a pod of the named workload would fit, CPU and memory included.",
+)
+
+POD_ALLOCATED = _declare("pod_allocated_units", "node", (*HOLDING, "phase"), "Units that the kubelet handed over.")
+POD_ALLOCATED_GPUS = _declare("pod_allocated_gpus", "node", HOLDING, "The holder's share of the card.")
+POD_UTILIZATION = _declare(
+    "pod_utilization_ratio",
+    "node",
+    (*HOLDING, "phase"),
+    "The holder's own use of the card, from 0 to 1, since the previous reading. Absent when unknown.",
+)
+POD_MEMORY = _declare(
+    "pod_memory_used_bytes", "node", HOLDING, "The holder's own memory on the card. Absent when unknown."
+)
+POD_STATE = _declare("pod_gpu_state", "node", (*HOLDING, "state", "reason"), "1, for the holder's current state only.")
+POD_IDLE = _declare(
+    "pod_idle_seconds", "node", HOLDING, "How long the holder is known to have been idle. 0 in any other state."
+)
+GPU_INFO = _declare("gpu_info", "node", (*_CARD, "vendor", "model", "driver"), "1, for each card.")
+GPU_UTILIZATION = _declare(
+    "gpu_utilization_ratio",
+    "node",
+    _CARD,
+    "The share of time since the previous reading that the card's busiest engine (compute, encode or decode) worked.",
+)
+GPU_MEMORY_USED = _declare("gpu_memory_used_bytes", "node", _CARD, "Memory in use on the whole card.")
+GPU_MEMORY_TOTAL = _declare("gpu_memory_total_bytes", "node", _CARD, "The card's memory.")
+GPU_POWER = _declare("gpu_power_watts", "node", _CARD, "The card's power draw.")
+GPU_SECONDS = _declare(
+    "gpu_seconds_total",
+    "node",
+    (*_ACCOUNT, "state"),
+    "The ledger: GPU-seconds by state. Its rates on a node add up to the number of GPUs there.",
+)
+BUSY_SECONDS = _declare(
+    "busy_seconds_total", "node", _ACCOUNT, "Held GPU-seconds weighted by utilization, capped at the share held."
+)
+WASTED_SECONDS = _declare(
+    "wasted_seconds_total", "node", (*_ACCOUNT, "workload_kind", "workload"), "GPU-seconds in a wasting state."
+)
+
+SOURCE_UP = _declare("source_up", "both", _SOURCE, "1 while the input can be believed. The log says why when it is 0.")
+SOURCE_LAST_SUCCESS = _declare(
+    "source_last_success_timestamp_seconds", "both", _SOURCE, "When the input last answered. Absent if it never has."
+)

@@ -1,0 +1,66 @@
+"""From analysis results to samples."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from gpu_ledger.analysis.cluster import ClusterReport
+from gpu_ledger.analysis.node import NodeReport
+from gpu_ledger.metrics import catalogue as m
+from gpu_ledger.model import Health, Pod
+
+
+class Sample(NamedTuple):
+    metric: m.Metric
+    labels: tuple[str, ...]
+    value: float | None  # an unknown value gives no series
+
+
+def cluster_samples(report: ClusterReport) -> Iterator[Sample]:
+    for request in report.requests:
+        labels = _pod_labels(request.pod, request.resource)
+        yield Sample(m.POD_REQUESTED, (*labels, request.pod.phase), request.units)
+        if request.stuck:
+            yield Sample(m.POD_STUCK, (*labels, request.stuck.state, request.stuck.reason), request.units)
+    for waiting in report.waiting:
+        yield Sample(m.POD_WAITING, (*_pod_labels(waiting.pod, waiting.resource), waiting.cause), waiting.seconds)
+    for supply in report.supplies:
+        yield Sample(m.NODE_CAPACITY, (supply.node, supply.resource), supply.capacity)
+        yield Sample(m.NODE_ALLOCATABLE, (supply.node, supply.resource), supply.allocatable)
+        yield Sample(m.NODE_RESERVED, (supply.node, supply.resource), supply.reserved)
+    for short in report.shortfalls:
+        pod = short.waiting.pod
+        yield Sample(m.NODE_SHORTFALL, (short.node, short.resource, pod.namespace, *pod.workload), short.units)
+
+
+def node_samples(node: str, report: NodeReport) -> Iterator[Sample]:
+    for holding in report.holdings:
+        who = holding.holder
+        labels = (who.namespace, who.name, node, who.resource, *holding.workload, who.container, who.gpu, "")
+        yield Sample(m.POD_ALLOCATED, (*labels, holding.phase), holding.allocated)
+        yield Sample(m.POD_ALLOCATED_GPUS, labels, holding.gpus)
+        yield Sample(m.POD_UTILIZATION, (*labels, holding.phase), holding.utilization)
+        yield Sample(m.POD_MEMORY, labels, holding.memory)
+        yield Sample(m.POD_STATE, (*labels, holding.verdict.state, holding.verdict.reason), 1)
+        yield Sample(m.POD_IDLE, labels, report.idle_seconds(holding))
+    for card in report.cards:
+        yield Sample(m.GPU_INFO, (node, card.uuid, card.vendor, card.model, card.driver), 1)
+        yield Sample(m.GPU_UTILIZATION, (node, card.uuid), card.utilization)
+        yield Sample(m.GPU_MEMORY_USED, (node, card.uuid), card.memory_used)
+        yield Sample(m.GPU_MEMORY_TOTAL, (node, card.uuid), card.memory_total)
+        yield Sample(m.GPU_POWER, (node, card.uuid), card.power)
+    for (model, namespace, state), total in report.ledger.seconds.items():
+        yield Sample(m.GPU_SECONDS, (node, model, namespace, state), total.seconds)
+    for (model, namespace), total in report.ledger.busy.items():
+        yield Sample(m.BUSY_SECONDS, (node, model, namespace), total.seconds)
+    for (model, namespace, workload), total in report.ledger.wasted.items():
+        yield Sample(m.WASTED_SECONDS, (node, model, namespace, *workload), total.seconds)
+
+
+def health_samples(role: str, node: str, sources: Iterable[Health]) -> Iterator[Sample]:
+    for health in sources:
+        yield Sample(m.SOURCE_UP, (health.source, role, node), health.up)
+        yield Sample(m.SOURCE_LAST_SUCCESS, (health.source, role, node), health.last_success)
+
+
+def _pod_labels(pod: Pod, resource: str) -> tuple[str, ...]:
+    return pod.namespace, pod.name, pod.node, resource, *pod.workload

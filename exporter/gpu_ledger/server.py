@@ -1,0 +1,98 @@
+"""The listener. It serves the last published result, and so never waits for a source."""
+
+import gzip
+import socket
+import socketserver
+import sys
+import threading
+import time
+from functools import cached_property
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+
+from gpu_ledger.errors import LedgerError
+from gpu_ledger.metrics.exposition import CONTENT_TYPE
+
+STALE_AFTER = 120.0
+
+
+class _Result:
+    def __init__(self, exposition: bytes, ready: bool) -> None:
+        self.exposition = exposition
+        self.ready = ready
+        self.published = time.monotonic()
+
+    @cached_property
+    def compressed(self) -> bytes:
+        return gzip.compress(self.exposition, compresslevel=1)
+
+
+class Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = 64
+
+    def __init__(self, host: str, port: int) -> None:
+        """An empty host means every address, IPv6 included where there is any."""
+        everywhere = not host and socket.has_dualstack_ipv6()
+        self.address_family = socket.AF_INET6 if everywhere or ":" in host else socket.AF_INET
+        self.result = _Result(b"", ready=False)
+        try:
+            super().__init__((host, port), _Handler)
+        except OSError as error:
+            raise LedgerError(f"cannot listen on {host}:{port}: {error.strerror}. Choose another --listen.") from None
+        threading.Thread(target=self.serve_forever, name="listener", daemon=True).start()
+
+    @property
+    def url(self) -> str:
+        host, port = self.socket.getsockname()[:2]
+        return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+    def publish(self, exposition: bytes, *, ready: bool) -> None:
+        self.result = _Result(exposition, ready)
+
+    def server_bind(self) -> None:
+        if self.address_family == socket.AF_INET6:
+            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        super().server_bind()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), ConnectionError):  # a scraper that hangs up is not our error
+            super().handle_error(request, client_address)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Server
+    timeout = 30
+
+    def do_GET(self) -> None:
+        result, path = self.server.result, self.path.partition("?")[0]
+        if path == "/":
+            self._reply(HTTPStatus.OK, b"GPU Ledger serves /metrics, /healthz and /readyz.\n")
+        elif path not in ("/metrics", "/healthz", "/readyz"):
+            self._reply(HTTPStatus.NOT_FOUND, b"Not found. Try /metrics.\n")
+        elif time.monotonic() - result.published > STALE_AFTER:
+            self._reply(HTTPStatus.SERVICE_UNAVAILABLE, b"The last result is too old to be believed.\n")
+        elif (path == "/readyz" and not result.ready) or (path == "/metrics" and not result.exposition):
+            self._reply(HTTPStatus.SERVICE_UNAVAILABLE, b"Not ready: waiting for a source. The log says which.\n")
+        elif path != "/metrics":
+            self._reply(HTTPStatus.OK, b"ok\n")
+        elif "gzip" in self.headers.get("Accept-Encoding", ""):
+            self._reply(HTTPStatus.OK, result.compressed, {"Content-Type": CONTENT_TYPE, "Content-Encoding": "gzip"})
+        else:
+            self._reply(HTTPStatus.OK, result.exposition, {"Content-Type": CONTENT_TYPE})
+
+    do_HEAD = do_GET
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """A line for every scrape and probe would bury the lines that matter."""
+
+    def _reply(self, status: HTTPStatus, body: bytes, headers: dict[str, str] | None = None) -> None:
+        self.send_response(status)
+        for name, value in (headers or {"Content-Type": "text/plain; charset=utf-8"}).items():
+            self.send_header(name, value)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
