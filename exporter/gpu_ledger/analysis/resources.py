@@ -7,6 +7,7 @@ from fnmatch import translate
 DEFAULT_PATTERNS = (
     "nvidia.com/gpu",
     "nvidia.com/gpu.shared",
+    "nvidia.com/gpu-[0-9]*gb",  # a slice under MPS partitioning
     "nvidia.com/mig-*",
     "amd.com/gpu",
     "amd.com/?px_nps*",

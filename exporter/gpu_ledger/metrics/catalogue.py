@@ -61,7 +61,7 @@ NODE_SHORTFALL = _declare(
     "node_shortfall_units",
     "cluster",
     (*_NODE, "waiting_namespace", "waiting_workload_kind", "waiting_workload"),
-    "If any holders with this many units left the node, a pod of the named workload would fit, CPU and memory included.",
+    "If any holders with this many units left, a pod of the named workload would fit, CPU and memory included.",
 )
 
 POD_ALLOCATED = _declare("pod_allocated_units", "node", (*HOLDING, "phase"), "Units that the kubelet handed over.")

@@ -1,0 +1,56 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: gpu-ledger-cluster
+  namespace: gpu-ledger
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpu-ledger-cluster
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpu-ledger-cluster
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: gpu-ledger-cluster
+subjects:
+  - kind: ServiceAccount
+    name: gpu-ledger-cluster
+    namespace: gpu-ledger
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: gpu-ledger-node
+  namespace: gpu-ledger
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpu-ledger-node
+rules:
+  # The agent asks only for its own node's pods, but RBAC cannot be narrowed by node.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpu-ledger-node
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: gpu-ledger-node
+subjects:
+  - kind: ServiceAccount
+    name: gpu-ledger-node
+    namespace: gpu-ledger
