@@ -1,0 +1,69 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from scripts.fetch_tools import CONTROL_PLANE, MONITORING, find
+from tests.rig.control_plane import ControlPlane
+from tests.rig.nvml import compile_library
+from tests.rig.programs import Programs
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+_skipped_tiers = set()
+
+
+def _need(tier, programs):
+    if missing := [program for program in programs if not find(program)]:
+        line = f"The {tier} tests need {', '.join(missing)}: see docs/development.md."
+        _skipped_tiers.add(line)
+        pytest.skip(line)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"A skip is a failure in CI. {report.longrepr[-1]}"
+    return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    for line in sorted(_skipped_tiers):
+        terminalreporter.write_line(f"SKIPPED: {line}", yellow=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_environment(tmp_path_factory):
+    """No test may find the developer's own cluster, settings or saved state."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("GPU_LEDGER_", "KUBE", "XDG_")) or name.lower().endswith("_proxy"):
+                patch.delenv(name)
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture
+def programs(tmp_path):
+    with Programs(tmp_path) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def plane(tmp_path_factory):
+    _need("control plane", CONTROL_PLANE)
+    with Programs(tmp_path_factory.mktemp("plane")) as started:
+        yield ControlPlane(started)
+
+
+@pytest.fixture(scope="session")
+def monitoring_programs():
+    _need("Prometheus", MONITORING)
+
+
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
+    _need("NVML", ["cc"])
+    return compile_library(tmp_path_factory.mktemp("lib"))

@@ -1,0 +1,150 @@
+"""A real etcd, API server, scheduler and controller manager. There is no kubelet: tests write nodes and statuses."""
+
+import json
+import secrets
+import ssl
+import subprocess
+import urllib.error
+import urllib.request
+
+from scripts.fetch_tools import find
+from tests.rig.programs import ROOT, eventually, free_port
+
+
+class ControlPlane:
+    def __init__(self, programs):
+        self._programs = programs
+        self.folder = folder = programs.folder
+        self.port, self._scheduler_port = free_port(), free_port()
+        self.url = f"https://127.0.0.1:{self.port}"
+        self.ca = folder / "certs/apiserver.crt"
+        self.token = secrets.token_hex(16)
+        (folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
+        subprocess.run([find("openssl"), "genrsa", "-out", folder / "sa.key", "2048"], check=True, capture_output=True)
+        self.admin = self.kubeconfig("admin", token=self.token)
+
+        self._etcd = f"http://127.0.0.1:{free_port()}"
+        programs.start(
+            "etcd",
+            "etcd",
+            "--unsafe-no-fsync",
+            f"--listen-client-urls={self._etcd}",
+            f"--advertise-client-urls={self._etcd}",
+            f"--listen-peer-urls=http://127.0.0.1:{free_port()}",
+        )
+        self.start_api_server()
+        shared = (f"--kubeconfig={self.admin}", "--leader-elect=false", "--bind-address=127.0.0.1")
+        programs.start(
+            "scheduler",
+            "kube-scheduler",
+            *shared,
+            f"--secure-port={self._scheduler_port}",
+            "--authorization-always-allow-paths=/metrics/resources",
+            "--kube-api-qps=500",
+        )
+        programs.start(
+            "controllers",
+            "kube-controller-manager",
+            *shared,
+            "--secure-port=0",
+            # Only those that tests rely on. The node controller would evict from nodes that renew no lease.
+            "--controllers=deployment,replicaset,daemonset,serviceaccount,garbagecollector",
+        )
+        self._namespaces = set()
+        self.namespace("default")
+
+    def start_api_server(self):
+        self.api_server = self._programs.start(
+            "apiserver",
+            "kube-apiserver",
+            f"--etcd-servers={self._etcd}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            f"--secure-port={self.port}",
+            "--cert-dir=certs",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=198.51.100.0/24",
+            "--service-account-key-file=sa.key",
+            "--service-account-signing-key-file=sa.key",
+            "--service-account-issuer=https://local",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--disable-admission-plugins=TaintNodesByCondition",  # only a kubelet would lift the not-ready taint
+        )
+        eventually(lambda: self.open("GET", "/readyz").read() == b"ok", 90)
+
+    def kubeconfig(self, name, server=None, **user):
+        cluster = {"server": server} if server else {"server": self.url, "certificate-authority": str(self.ca)}
+        content = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "rig", "cluster": cluster}],
+            "users": [{"name": name, "user": user}],
+            "contexts": [{"name": "rig", "context": {"cluster": "rig", "user": name}}],
+            "current-context": "rig",
+        }
+        path = self.folder / f"{name}.kubeconfig"
+        path.write_text(json.dumps(content))
+        return path
+
+    def install(self):
+        """Apply the shipped manifests, and give a kubeconfig for each role's own service account."""
+        self.kubectl("apply", "--warnings-as-errors", "-k", ROOT / "deploy")
+        return {
+            role: self.kubeconfig(role, token=self.kubectl("create", "token", f"gpu-ledger-{role}", "-n", "gpu-ledger"))
+            for role in ("cluster", "node")
+        }
+
+    def kubectl(self, *arguments):
+        command = [find("kubectl"), f"--kubeconfig={self.admin}", f"--cache-dir={self.folder}/cache", *arguments]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+        assert result.returncode == 0, result.stderr or result.stdout
+        return result.stdout.strip()
+
+    def open(self, method, path, body=None):
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": kind}
+        data = None if body is None else json.dumps(body).encode()
+        request = urllib.request.Request(self.url + path, data, headers, method=method)
+        return urllib.request.urlopen(request, timeout=90, context=ssl.create_default_context(cafile=self.ca))
+
+    def call(self, method, path, body=None):
+        try:
+            with self.open(method, path, body) as response:
+                return json.load(response)
+        except urllib.error.HTTPError as error:
+            raise AssertionError(f"{method} {path}: {error.read().decode()}") from None
+
+    def namespace(self, name):
+        if name not in self._namespaces:
+            if name != "default":
+                self.call("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
+            eventually(lambda: self.call("GET", f"/api/v1/namespaces/{name}/serviceaccounts/default"))
+            self._namespaces.add(name)
+
+    def create(self, item):
+        """Create a node, pod or Deployment. The server drops a pod's status, UID and times, and writes its own."""
+        if item["kind"] == "Node":
+            return self.call("POST", "/api/v1/nodes", item)
+        namespace = item["metadata"]["namespace"]
+        self.namespace(namespace)
+        group = "api" if item["apiVersion"] == "v1" else "apis"
+        return self.call("POST", f"/{group}/{item['apiVersion']}/namespaces/{namespace}/{item['kind'].lower()}s", item)
+
+    def pods(self, query=""):
+        return self.call("GET", f"/api/v1/pods?{query}")["items"]
+
+    def scheduler_resources(self):
+        context = ssl.create_default_context()
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # its certificate lives only in its memory
+        url = f"https://127.0.0.1:{self._scheduler_port}/metrics/resources"
+        with urllib.request.urlopen(url, timeout=30, context=context) as response:
+            return response.read().decode()
+
+
+def pod_path(pod):
+    return f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
+
+
+def scheduled_condition(pod):
+    return next((c for c in pod["status"].get("conditions", []) if c["type"] == "PodScheduled"), None)

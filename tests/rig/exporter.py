@@ -1,0 +1,66 @@
+"""The product as a user runs it, and its output as Prometheus reads it."""
+
+import re
+import subprocess
+import sys
+import urllib.request
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.rig.programs import eventually
+
+
+class Metrics:
+    def __init__(self, text):
+        self.text = text
+        self.samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+
+    def find(self, name, **labels):
+        return [s for s in self.samples if s.name == f"gpuledger_{name}" and labels.items() <= s.labels.items()]
+
+    def value(self, name, **labels):
+        """Of the one series that matches, or None if there is none."""
+        found = self.find(name, **labels)
+        assert len(found) <= 1, found
+        return found[0].value if found else None
+
+    def by(self, name, label, **labels):
+        """The sums that are not zero, by one label."""
+        sums = {}
+        for sample in self.find(name, **labels):
+            sums[sample.labels[label]] = sums.get(sample.labels[label], 0) + sample.value
+        return {key: value for key, value in sums.items() if value}
+
+    def states(self, pod):
+        """As "state" or "state/reason", one for each holding."""
+        found = self.find("pod_gpu_state", pod=pod)
+        return sorted(f"{s.labels['state']}/{s.labels['reason']}".rstrip("/") for s in found)
+
+
+def run(*arguments, **options):
+    command = [sys.executable, "-m", "gpu_ledger", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=90, **options)
+
+
+class Exporter:
+    def __init__(self, programs, name, *arguments, env=None):
+        self._log = programs.log(name)
+        self._log.unlink(missing_ok=True)
+        flags = ("--listen=127.0.0.1:0", "--interval=200ms")
+        self.process = programs.start(name, sys.executable, "-m", "gpu_ledger", *arguments, *flags, env=env)
+        self.address = eventually(lambda: re.findall(r"serving http://(\S+)/metrics", self.log())[0])
+        eventually(self.scrape)
+
+    def log(self):
+        return self._log.read_text()
+
+    def get(self, path, **headers):
+        return urllib.request.urlopen(urllib.request.Request(f"http://{self.address}{path}", None, headers), timeout=30)
+
+    def scrape(self):
+        with self.get("/metrics") as response:
+            return Metrics(response.read().decode())
+
+    def until(self, check):
+        """The first scrape that passes the check."""
+        return eventually(lambda: check(metrics := self.scrape()) and metrics)

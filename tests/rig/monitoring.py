@@ -1,0 +1,80 @@
+"""A real Prometheus and Alertmanager, and a webhook that keeps what it is sent."""
+
+import http.server
+import json
+import threading
+import urllib.parse
+import urllib.request
+
+from scripts.fetch_tools import DEBIAN
+from tests.rig.programs import eventually, free_port
+
+
+class Webhook(http.server.ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Receiver)
+        self.alerts = []
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def received(self, status, **labels):
+        return [a for a in self.alerts if a["status"] == status and labels.items() <= a["labels"].items()]
+
+
+class _Receiver(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.alerts += json.loads(self.rfile.read(int(self.headers["Content-Length"])))["alerts"]
+        self.send_response(200)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+def start_alertmanager(programs, webhook):
+    address = f"127.0.0.1:{free_port()}"
+    config = {
+        "route": {"receiver": "hook", "group_by": ["..."], "group_wait": "0s", "group_interval": "1s"},
+        "receivers": [{"name": "hook", "webhook_configs": [{"url": f"http://127.0.0.1:{webhook.server_port}"}]}],
+    }
+    (programs.folder / "alertmanager.yml").write_text(json.dumps(config))
+    (programs.folder / ".usr").symlink_to(DEBIAN / "usr")  # see scripts/fetch_tools.py
+    programs.start(
+        "alertmanager",
+        "alertmanager",
+        "--config.file=alertmanager.yml",
+        "--storage.path=alertmanager",
+        f"--web.listen-address={address}",
+        "--cluster.listen-address=",
+    )
+    eventually(lambda: urllib.request.urlopen(f"http://{address}/-/ready", timeout=5).read())
+    return address
+
+
+class Prometheus:
+    def __init__(self, programs, targets, rules="groups: []", alertmanager=None):
+        self._address = f"127.0.0.1:{free_port()}"
+        config = {
+            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "rule_files": ["rules.yaml"],
+            "alerting": {"alertmanagers": [{"static_configs": [{"targets": [alertmanager] if alertmanager else []}]}]},
+            "scrape_configs": [{"job_name": "any", "honor_labels": True, "static_configs": [{"targets": targets}]}],
+        }
+        (programs.folder / "prometheus.yml").write_text(json.dumps(config))
+        (programs.folder / "rules.yaml").write_text(rules)
+        programs.start(
+            "prometheus",
+            "prometheus",
+            "--config.file=prometheus.yml",
+            "--storage.tsdb.path=prometheus",
+            f"--web.listen-address={self._address}",
+        )
+        eventually(lambda: len(self.query("up == 1")) == len(targets))
+
+    def api(self, path, **query):
+        url = f"http://{self._address}/api/v1/{path}?{urllib.parse.urlencode(query)}"
+        with urllib.request.urlopen(url, timeout=30) as response:
+            return json.load(response)["data"]
+
+    def query(self, expr):
+        """Pairs of labels and value."""
+        return [(row["metric"], float(row["value"][1])) for row in self.api("query", query=expr)["result"]]
