@@ -1,5 +1,6 @@
 """The rule file and the PrometheusRule, from alerts/rules.yaml.in and alerts/settings.yaml."""
 
+import json
 import re
 import string
 from pathlib import Path
@@ -40,19 +41,26 @@ def rule_groups(**overrides: str) -> dict[str, Any]:
     wanted = set(template.get_identifiers()) - {*_SNIPPETS, "idle_allowance_seconds"}
     try:
         documents = parse_yaml(read_text(str(ALERTS / "settings.yaml"), 1))
-        settings = {key: value for document in documents for key, value in document.items()} | overrides
+        if len(documents) != 1 or not isinstance(documents[0], dict):
+            raise LedgerError("expected lines of `key: value`")
+        settings = documents[0] | overrides
         _check(settings, wanted)
     except LedgerError as error:
         raise LedgerError(f"alerts/settings.yaml: {error}") from None
-    seconds = f"{duration(settings['idle_allowance']):.0f}"
-    return dict(yaml.safe_load(template.substitute(settings | _SNIPPETS, idle_allowance_seconds=seconds)))
+    as_promql = {
+        "idle_allowance_seconds": f"{duration(settings['idle_allowance']):.0f}",
+        "agent_resources": json.dumps(settings["agent_resources"]),
+    }
+    return dict(yaml.safe_load(template.substitute(settings | _SNIPPETS | as_promql)))
 
 
 def _check(settings: dict[str, Any], wanted: set[str]) -> None:
     for key, value in settings.items():
         if key not in wanted:
-            raise LedgerError(f"unknown key {key!r}.{suggest(key, wanted)}")
-        if key != "agent_resources" and not _DURATION.fullmatch(str(value)):
+            raise LedgerError(f"unknown key {key!r}.{suggest(str(key), wanted)}")
+        if not isinstance(value, str):
+            raise LedgerError(f"{key}: expected a single value")
+        if key != "agent_resources" and not _DURATION.fullmatch(value):
             raise LedgerError(f"{key}: bad value {value!r}: expected a duration such as 90s, 5m or 1h30m")
     if missing := wanted - settings.keys():
         raise LedgerError(f"{min(missing)} is missing")

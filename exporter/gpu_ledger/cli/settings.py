@@ -45,10 +45,12 @@ def resolve(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Setting
     if "config" in given:
         given = _from_file(given.pop("config")) | given
     defaults = _parse((option, option.default, option.name) for option in OPTIONS)
-    found = {name.replace("-", "_"): (defaults | given).get(name) for name in _BY_NAME if name != "config"}
+    found: dict[str, Any] = {
+        name.replace("-", "_"): given.get(name, defaults.get(name)) for name in _BY_NAME if name != "config"
+    }
     dumps, extra = found.pop("from") or (), found.pop("gpu_resource") or ()
-    durations = Durations(**{name: found.pop(name) for name in Durations.__struct_fields__})  # type: ignore[arg-type]
-    return Settings(dumps=dumps, resources=GpuResources(extra), durations=durations, **found)  # type: ignore[arg-type]
+    durations = Durations(**{name: found.pop(name) for name in Durations.__struct_fields__})
+    return Settings(dumps=dumps, resources=GpuResources(extra), durations=durations, **found)
 
 
 def _from_environment(environment: Mapping[str, str]) -> dict[str, Any]:
@@ -103,5 +105,6 @@ def _parse(entries: Iterable[tuple[Option, Any, str]]) -> dict[str, Any]:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word[:100], list(known), n=1, cutoff=0.7)
-    return f" Did you mean {close[0]}?" if close else " `gpu-ledger COMMAND --help` lists the settings."
+    choices = sorted(known)
+    close = difflib.get_close_matches(word[:100], choices, n=1, cutoff=0.7)
+    return f" Did you mean {close[0]}?" if close else f" The choices are {', '.join(choices)}."

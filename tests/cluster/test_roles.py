@@ -1,0 +1,150 @@
+"""The commands as processes, on the real API server under the shipped RBAC."""
+
+import itertools
+import urllib.error
+from contextlib import closing
+
+import pytest
+
+from gpu_ledger.demo.objects import NVIDIA, container
+from tests.rig.control_plane import pod_path
+from tests.rig.exporter import Exporter, Metrics, run
+from tests.rig.gpu_node import GpuNode, manifest
+from tests.rig.nvml import HANG
+from tests.rig.programs import eventually, free_port
+from tests.rig.proxy import Proxy
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def credentials(plane):
+    return plane.install()
+
+
+@pytest.fixture
+def node(plane):
+    with closing(GpuNode(plane, f"gpu-{next(_numbers)}", gpus=6)) as node:
+        yield node
+
+
+@pytest.fixture
+def start_pod(plane, node):
+    def start(name, image, gpus=1, **spec):
+        selector = {"kubernetes.io/hostname": node.name}
+        pod = plane.create(manifest(f"{node.name}/{name}", image, gpus, nodeSelector=selector, **spec))
+        eventually(lambda: "startTime" in plane.call("GET", pod_path(pod))["status"])
+        return pod
+
+    return start
+
+
+@pytest.fixture
+def start_agent(programs, node, credentials, nvml_library):
+    return lambda *flags: node.agent(programs, credentials["node"], nvml_library, *flags)
+
+
+def test_all_once_shows_each_way_that_a_pod_holds_a_gpu(node, start_pod, credentials, nvml_library):
+    start_pod("server", "busy")
+    start_pod("crasher", "crashing")
+    start_pod("typo", "unpullable")
+    start_pod("done", "completing", restartPolicy="Never")
+    start_pod("warmed", "busy", 0, initContainers=[container("prep", {NVIDIA: 1}, image="completing")])
+    start_pod(
+        "sidecar", "busy", 0, initContainers=[container("model", {NVIDIA: 1}, image="idle", restartPolicy="Always")]
+    )
+
+    result = run("all", "--once", *node.flags(credentials["cluster"]), env=node.environment(nvml_library))
+
+    metrics = Metrics(result.stdout)
+    assert result.returncode == 0
+    assert {s.labels["pod"]: s.labels["state"] for s in metrics.find("pod_gpu_state")} == {
+        "server": "active",
+        "crasher": "failing",
+        "typo": "failing",
+        "warmed": "init_only",
+        "sidecar": "idle_loaded",
+    }
+    assert metrics.by("pod_allocated_units", "phase") == {"Running": 4, "Pending": 1}
+    assert metrics.value("node_reserved_units", node=node.name) == 5
+    assert metrics.by("pod_stuck_units", "pod", node=node.name) == {"crasher": 1, "typo": 1, "warmed": 1}
+    assert metrics.value("pod_utilization_ratio", pod="server") == 0.57
+    assert metrics.by("source_up", "source") == {"kubernetes": 2, "kubelet": 1, "nvml": 1}
+
+
+def test_a_burst_between_two_scrapes_is_not_idle(node, start_pod, start_agent):
+    pod = start_pod("bursty", "idle")
+    agent = start_agent()
+    agent.until(lambda metrics: metrics.states("bursty") == ["idle_loaded"])
+
+    node.driver.burst(node.gpus_of(pod)[0], "decode", 5)
+
+    after = agent.until(lambda m: m.states("bursty") == ["active"] and m.value("pod_utilization_ratio") == 0)
+    assert after.value("pod_idle_seconds") == 0
+
+
+def test_a_hung_driver_and_a_lost_socket_make_holders_unknown_until_they_mend(node, start_pod, start_agent):
+    start_pod("parked", "idle")
+    agent = start_agent("--source-timeout=2s")
+    agent.until(lambda metrics: metrics.states("parked") == ["idle_loaded"])
+
+    node.driver.fail(nvmlDeviceGetSamples=HANG)
+    assert agent.until(lambda m: m.value("source_up", source="nvml") == 0).states("parked") == ["unknown/driver_down"]
+    node.driver.fail()
+    node.kubelet.stop()
+    down = agent.until(lambda m: m.by("source_up", "source") == {"nvml": 1, "kubernetes": 1})
+    assert down.states("parked") == ["unknown/kubelet_down"]
+    node.kubelet.start()
+
+    mended = agent.until(lambda metrics: metrics.states("parked") == ["idle_loaded"])
+    by_namespace = mended.by("gpu_seconds_total", "namespace")
+    assert by_namespace[""] == pytest.approx(5 * by_namespace[node.name], abs=0.001)
+    assert "NVML did not answer" in agent.log()
+    assert "source kubelet is up again" in agent.log()
+
+
+def test_idle_time_survives_a_restart(start_pod, start_agent):
+    start_pod("parked", "idle")
+    agent = start_agent()
+    before = agent.until(lambda metrics: (metrics.value("pod_idle_seconds") or 0) > 3).value("pod_idle_seconds")
+    agent.process.terminate()
+    assert agent.process.wait(30) == 0
+
+    after = start_agent().scrape()
+
+    assert after.value("pod_idle_seconds") >= before + after.value("gpu_seconds_total", state="idle_loaded") - 0.001
+
+
+def test_an_agent_with_nothing_stays_up_and_says_what_it_needs(programs, tmp_path):
+    agent = Exporter(programs, "bare", "node", f"--kubelet-socket={tmp_path}/no", f"--nvml-library={tmp_path}/no.so")
+
+    assert [sample.value for sample in agent.scrape().samples] == [0, 0, 0]
+    assert agent.get("/readyz").status == 200
+    assert [word for word in ("libnvidia-ml.so.1", "--kubelet-socket", "--kubeconfig") if word not in agent.log()] == []
+
+
+def test_a_cluster_role_that_cannot_see_says_nothing_about_pods(plane, programs, start_pod):
+    start_pod("crasher", "crashing")
+    with closing(Proxy(plane)) as proxy:
+        role = Exporter(programs, "cluster", "cluster", f"--kubeconfig={proxy.kubeconfig}")
+        role.until(lambda metrics: metrics.find("pod_stuck_units"))
+
+        proxy.fault, proxy.rewrite = lambda _: 403, lambda _: b""
+        start_pod("another", "busy")  # its event ends the open watch
+
+        blind = role.until(lambda metrics: metrics.value("source_up") == 0)
+        assert [sample.name for sample in blind.samples if "source" not in sample.name] == []
+        with pytest.raises(urllib.error.HTTPError, match="503"):
+            role.get("/readyz")
+
+        proxy.fault, proxy.rewrite = lambda _: None, lambda line: line
+        assert role.until(lambda metrics: metrics.find("pod_requested_units", pod="another")).value("source_up") == 1
+
+
+def test_once_fails_when_the_server_cannot_be_reached(plane):
+    nowhere = plane.kubeconfig("nowhere", server=f"https://127.0.0.1:{free_port()}", token="unused")
+
+    result = run("cluster", "--once", f"--kubeconfig={nowhere}")
+
+    assert (result.returncode, Metrics(result.stdout).value("source_up")) == (1, 0)
+    assert "Connection refused" in result.stderr

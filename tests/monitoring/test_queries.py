@@ -1,0 +1,89 @@
+"""Every query that we ship names only metrics and labels that exist."""
+
+import json
+import re
+
+import promql_parser as promql
+import pytest
+
+from gpu_ledger.metrics.catalogue import CATALOGUE
+from scripts.rules import rule_groups
+from tests.rig.programs import ROOT
+
+# `cluster` is added by a store that holds several clusters.
+METRICS = {metric.name: {*metric.labels, "cluster"} for metric in CATALOGUE}
+
+
+def labels_of(node, known):
+    """The labels on an expression's result. Fails on a metric or label that cannot be there."""
+
+    def check(names, available):
+        assert set(names) <= available, f"unknown label {set(names) - available} in {node}"
+        return set(names)
+
+    match node:
+        case promql.VectorSelector():
+            assert node.name in known, f"unknown metric {node.name}"
+            check([matcher.name for matcher in node.matchers.matchers], known[node.name])
+            return known[node.name]
+        case promql.MatrixSelector():
+            return labels_of(node.vector_selector, known)
+        case promql.ParenExpr():
+            return labels_of(node.expr, known)
+        case promql.AggregateExpr():
+            inner = labels_of(node.expr, known)
+            grouped = check(node.modifier.labels if node.modifier else [], inner)
+            return inner if str(node.op) == "topk" else grouped
+        case promql.Call() if node.func.name == "label_replace":
+            inner = labels_of(node.args[0], known)
+            check(filter(None, [node.args[3].val]), inner)
+            return inner | {node.args[1].val}
+        case promql.Call():
+            return labels_of(node.args[0], known)
+        case promql.BinaryExpr():
+            left, right = labels_of(node.lhs, known), labels_of(node.rhs, known)
+            if node.modifier and node.modifier.matching:
+                check(node.modifier.matching.labels, left & right)
+            return left if str(node.op) in ("and", "unless") else left | right
+    assert isinstance(node, promql.NumberLiteral), f"teach this test about {type(node)}"
+    return set()
+
+
+def test_rules_and_the_queries_in_their_annotations():
+    known, annotation_queries = dict(METRICS), []
+    for rule in rule_groups()["groups"][0]["rules"]:
+        labels = labels_of(promql.parse(rule["expr"]), known)
+        if "record" in rule:
+            known[rule["record"]] = labels
+        else:
+            annotation_queries += re.findall(r"printf `(.*?)`", rule["annotations"]["description"])
+
+    assert annotation_queries
+    for query in annotation_queries:
+        labels_of(promql.parse(query.replace("%q", '"x"')), known)
+
+
+def test_dashboard_panels_and_variables():
+    board = json.loads((ROOT / "dashboards/overview.json").read_text())
+    queries = [target["expr"] for panel in board["panels"] for target in panel["targets"]]
+    for variable in board["templating"]["list"][1:]:
+        metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]).groups()
+        queries.append(f"count by ({label}) ({metric})")
+
+    assert queries
+    for query in queries:
+        labels_of(promql.parse(query.replace("$__rate_interval", "1m")), METRICS)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "gpuledger_pod_wating_seconds",
+        'gpuledger_source_up{gpu="x"}',
+        "sum by (gpu) (gpuledger_pod_stuck_units)",
+        "gpuledger_pod_stuck_units and on (state) max by (pod) (gpuledger_pod_gpu_state)",
+    ],
+)
+def test_the_check_notices(query):
+    with pytest.raises(AssertionError, match="unknown"):
+        labels_of(promql.parse(query), METRICS)

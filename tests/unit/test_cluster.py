@@ -1,0 +1,183 @@
+from itertools import combinations
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpu_ledger.analysis.resources import GpuResources
+from gpu_ledger.demo.objects import NVIDIA, node, timestamp, with_status
+from tests.rig.simulation import HOUR, NOW, cluster_metrics, cluster_report, decoded, holder, waiter
+
+FULL = (node("a", {NVIDIA: 2}), holder(gpus=2))
+TAINT = {"key": "protect", "effect": "NoSchedule"}
+GATE = [{"name": "example.com/quota"}]
+
+
+def node_with(**status):
+    item = node("a", {NVIDIA: 2})
+    item["status"] |= status
+    return item
+
+
+def test_a_full_node():
+    finished = with_status(holder("done"), phase="Succeeded")
+
+    metrics = cluster_metrics(*FULL, node("cpu", {}), finished, holder("web", gpus=0), waiter())
+
+    assert metrics.by("pod_requested_units", "pod") == {"app": 2, "next": 1}
+    assert metrics.value("pod_requested_units", node="", phase="Pending") == 1
+    assert metrics.value("pod_waiting_seconds", pod="next", cause="exhausted") == HOUR
+    assert [metrics.value(f"node_{name}_units") for name in ("capacity", "allocatable", "reserved")] == [2, 2, 2]
+    assert metrics.value("node_shortfall_units", node="a", waiting_namespace="ml", waiting_workload="next") == 1
+
+
+def test_reserved_can_exceed_what_a_node_without_its_plugin_offers():
+    metrics = cluster_metrics(node("a", {}), holder(gpus=2))
+
+    assert [metrics.value(f"node_{name}_units") for name in ("capacity", "allocatable", "reserved")] == [0, 0, 2]
+
+
+@pytest.mark.parametrize(
+    ("items", "cause", "shortfalls"),
+    [
+        pytest.param([*FULL, waiter(schedulingGates=GATE)], "queued", {}, id="gated"),
+        pytest.param([*FULL, with_status(waiter(), nominatedNodeName="a")], "preempting", {}, id="nominated"),
+        pytest.param([*FULL, node("b", {NVIDIA: 1}), waiter()], "unknown", {}, id="there is room elsewhere"),
+        pytest.param([*FULL, waiter(gpus=3)], "unknown", {}, id="too large"),
+        pytest.param([*FULL, waiter(nodeSelector={"pool": "x"})], "unknown", {}, id="selector"),
+        pytest.param([node("a", {NVIDIA: 2}, taints=[TAINT]), FULL[1], waiter()], "unknown", {}, id="taint"),
+        pytest.param([node("a", {NVIDIA: 2}, unschedulable=True), FULL[1], waiter()], "unknown", {}, id="cordon"),
+        pytest.param(
+            [node_with(conditions=[{"type": "Ready", "status": "Unknown"}]), FULL[1], waiter()],
+            "unknown",
+            {},
+            id="not Ready",
+        ),
+        pytest.param(
+            [*FULL, node("b", {NVIDIA: 2}, taints=[TAINT]), waiter()], "exhausted", {"a": 1}, id="free behind a taint"
+        ),
+        pytest.param(
+            [node_with(allocatable={NVIDIA: "1", "pods": "9"}), holder(), waiter()], "unknown", {"a": 1}, id="unhealthy"
+        ),
+        pytest.param(
+            [node_with(allocatable={NVIDIA: "0", "pods": "9"}), FULL[1], waiter()], "unknown", {}, id="plugin dead"
+        ),
+        pytest.param(
+            [FULL[0], node("b", {NVIDIA: 2}), holder(), holder("two", on="b"), waiter(gpus=2)],
+            "unknown",
+            {"a": 1, "b": 1},
+            id="scattered",
+        ),
+        pytest.param(
+            [*FULL, holder("web", gpus=0, asks={"cpu": 31}), waiter(asks={"cpu": 2})],
+            "exhausted",
+            {},
+            id="a pod without a GPU has the CPU",
+        ),
+        pytest.param(
+            [FULL[0], holder(asks={"cpu": 31}), waiter(asks={"cpu": 2})], "unknown", {"a": 1}, id="a holder has the CPU"
+        ),
+        pytest.param(
+            [FULL[0], holder(asks={"memory": "127Gi"}), holder("small"), waiter(asks={"memory": "2Gi"})],
+            "exhausted",
+            {"a": 2},
+            id="only one of two holders frees the memory",
+        ),
+        pytest.param([*FULL, waiter(gpus=2)], "exhausted", {"a": 2}, id="never less than the units lacking"),
+    ],
+)
+def test_cause_and_shortfall(items, cause, shortfalls):
+    metrics = cluster_metrics(*items)
+
+    assert list(metrics.by("pod_waiting_seconds", "cause")) == [cause]
+    assert metrics.by("node_shortfall_units", "node") == shortfalls
+
+
+def test_nobody_is_blamed_while_some_pod_cannot_be_read():
+    metrics = cluster_metrics(*FULL, waiter(), complete=False)
+
+    assert metrics.value("pod_waiting_seconds", cause="unknown") == HOUR
+    assert not metrics.find("node_shortfall_units")
+
+
+def test_the_shortfall_names_the_nearest_workload_and_the_oldest_on_a_tie():
+    waiting = waiter("large", 2, NOW - 900), waiter("new", 1, NOW - 100), waiter("old", 1, NOW - 500, asks={"cpu": 1})
+
+    assert cluster_metrics(*FULL, *waiting).by("node_shortfall_units", "waiting_workload") == {"old": 1}
+
+
+@given(
+    held=st.lists(st.tuples(st.integers(1, 3), st.integers(0, 6), st.integers(0, 6)), min_size=1, max_size=5),
+    spare=st.tuples(st.integers(-1, 1), st.integers(0, 2), st.integers(0, 2)),
+    asked=st.tuples(st.integers(1, 4), st.integers(1, 8), st.integers(1, 8)),
+)
+def test_the_shortfall_agrees_with_trying_every_set_of_holders(held, spare, asked):
+    def fits(leaving):
+        return all(spare[i] + sum(pod[i] for pod in leaving) >= asked[i] for i in range(3))
+
+    def amounts(triple):
+        return dict(zip((NVIDIA, "cpu", "memory"), triple, strict=True))
+
+    sets = [chosen for size in range(len(held) + 1) for chosen in combinations(held, size)]
+    candidates = range(max(asked[0] - spare[0], 1), sum(pod[0] for pod in held) + 1)
+    expected = next((n for n in candidates if all(fits(s) for s in sets if sum(pod[0] for pod in s) >= n)), None)
+
+    metrics = cluster_metrics(
+        node("a", amounts(spare[i] + sum(pod[i] for pod in held) for i in range(3))),
+        *(holder(f"h{index}", asks=amounts(pod)) for index, pod in enumerate(held)),
+        waiter(asks=amounts(asked)),
+    )
+
+    assert metrics.value("node_shortfall_units") == (None if fits(()) else expected)
+
+
+def test_time_in_a_queue_and_time_unschedulable_are_separate_clocks():
+    queued = cluster_report([*FULL, waiter(schedulingGates=GATE)])
+
+    released = cluster_metrics(*FULL, waiter(), gates=queued.gates, now=NOW + 30)
+
+    assert queued.waiting[0].seconds == HOUR
+    assert released.value("pod_waiting_seconds", cause="exhausted") == 30
+
+
+def test_a_deleted_pod_is_not_waiting():
+    pod = waiter()
+    pod["metadata"]["deletionTimestamp"] = timestamp(NOW)
+
+    assert not cluster_metrics(*FULL, pod).find("pod_waiting_seconds")
+
+
+@pytest.mark.parametrize(
+    ("owner", "labels", "workload"),
+    [
+        (None, {}, ("Pod", "app")),
+        (("Node", "a"), {}, ("Pod", "app")),
+        (("ReplicaSet", "web-5d8f"), {"pod-template-hash": "5d8f"}, ("Deployment", "web")),
+        (("ReplicaSet", "web-5d8f"), {}, ("ReplicaSet", "web-5d8f")),
+        (("ReplicaSet", "web-5d8f"), {"rollouts-pod-template-hash": "5d8f"}, ("Rollout", "web")),
+        (("StatefulSet", "db"), {}, ("StatefulSet", "db")),
+        (("Job", f"nightly-{NOW // 60}"), {}, ("CronJob", "nightly")),
+        (("Job", "train-20260921"), {}, ("Job", "train-20260921")),
+        (("Job", "llm-workers-3"), {"jobset.sigs.k8s.io/jobset-name": "llm"}, ("JobSet", "llm")),
+    ],
+)
+def test_workload(owner, labels, workload):
+    pod = holder()
+    pod["metadata"]["labels"] = labels
+    pod["metadata"]["ownerReferences"] = owner and [{"kind": owner[0], "name": owner[1], "controller": True}]
+
+    assert decoded(pod).workload == workload
+
+
+def test_resource_names():
+    gpus = [
+        "nvidia.com/gpu.shared",
+        "nvidia.com/mig-1g.5gb",
+        "nvidia.com/gpu-1gb",
+        "amd.com/cpx_nps4",
+        "gpu.intel.com/xe",
+    ]
+    others = ["cpu", "nvidia.com/gpumem", "gpu.intel.com/i915_monitoring", "gpu.intel.com/tiles", "habana.ai/gaudi"]
+
+    assert [name for name in gpus + others if name in GpuResources()] == gpus
+    assert [name for name in others if name in GpuResources(["habana.ai/*"])] == ["habana.ai/gaudi"]

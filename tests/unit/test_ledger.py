@@ -1,0 +1,166 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpu_ledger.demo.objects import NVIDIA, container, exited, running, timestamp, waiting, with_status
+from gpu_ledger.model import IDLE, Device, State
+from tests.rig.simulation import HOUR, LONG_AGO, MIB, NOW, Agent, holder, process
+
+
+def test_each_card_is_booked_to_its_state():
+    agent = Agent(gpus=6)
+    busy = agent.put(holder("busy"), 0)
+    agent.put(with_status(holder("crasher"), waiting("main", "CrashLoopBackOff")), 1)
+    agent.load(0, process(busy, 50))
+    agent.load(2, process(None, 90))
+    agent.load(3, process(None))
+    agent.offered -= {Device(NVIDIA, "GPU-0"), Device(NVIDIA, "GPU-4")}  # a held card stays its holder's
+
+    metrics = agent.after(100)
+
+    assert metrics.by("gpu_seconds_total", "state", namespace="ml") == {"active": 100, "failing": 100}
+    assert metrics.by("gpu_seconds_total", "state", namespace="") == {
+        "unreserved_use": 200,
+        "unavailable": 100,
+        "free": 100,
+    }
+    assert metrics.by("busy_seconds_total", "namespace") == {"ml": 50}
+    assert metrics.by("wasted_seconds_total", "workload") == {"crasher": 100}
+
+
+def test_series_start_at_zero_and_go_an_hour_after_they_stop():
+    agent = Agent()
+    pod = agent.put(holder(), 0)
+    agent.load(0, process(pod, 50))
+    assert agent.after().value("gpu_seconds_total", namespace="ml", state="terminating") == 0
+    agent.remove("app")
+    agent.load(0)
+
+    assert agent.after(HOUR - 10).value("gpu_seconds_total", namespace="ml", state="active") == 10
+    assert not agent.after(10).find("gpu_seconds_total", namespace="ml")
+
+
+def test_time_that_the_agent_slept_through_is_unknown():
+    agent = Agent()
+    agent.put(holder(), 0)
+    agent.after(100)
+    agent.step(200)
+
+    metrics = agent.after(0)
+
+    assert metrics.by("gpu_seconds_total", "state") == {"idle_empty": 100, "unknown": 200}
+    assert metrics.value("wasted_seconds_total") == 100
+    assert metrics.value("pod_idle_seconds") == 90
+
+
+CARDS = 3
+NAMES = ("p", "q", "r")
+
+
+def pod_in(situation, name, gpus):
+    pod = holder(name, gpus)
+    init = holder(name, 0, initContainers=[container("prep", {NVIDIA: gpus})])
+    return {
+        "running": pod,
+        "crashing": with_status(pod, waiting("main", "CrashLoopBackOff")),
+        "pulling": with_status(holder(name, gpus, since=NOW), waiting("main", "ContainerCreating")),
+        "finished": with_status(pod, phase="Succeeded"),
+        "deleted": pod | {"metadata": pod["metadata"] | {"deletionTimestamp": timestamp(NOW - 200)}},
+        "init running": with_status(init, initContainerStatuses=[running("prep", LONG_AGO, ready=False)]),
+        "init done": with_status(init, initContainerStatuses=[exited("prep", 0, LONG_AGO, LONG_AGO)]),
+    }[situation]
+
+
+card = st.integers(0, CARDS - 1)
+name = st.sampled_from(NAMES)
+situation = st.sampled_from(
+    ["running"] * 4 + ["crashing", "pulling", "finished", "deleted", "init running", "init done"]
+)
+tenant = st.tuples(name | st.none(), st.sampled_from([0, 0, 1, 100]))
+# The sources may contradict each other freely: a card can be listed for two pods, or for a pod that is gone.
+events = st.one_of(
+    st.tuples(st.just("pod"), name, situation, st.integers(1, 2), st.sets(card, max_size=2)),
+    st.tuples(st.just("remove"), name),
+    st.tuples(st.just("forget"), name),
+    st.tuples(st.just("load"), card, st.lists(tenant, max_size=2), st.sampled_from(["", "", "hidden", "unreadable"])),
+    st.tuples(st.just("health"), card),
+    st.tuples(st.just("source"), st.sampled_from(["api_up", "kubelet_up", "driver_up"]), st.booleans()),
+    st.tuples(st.just("replica"), name, card),
+    st.tuples(st.just("nothing")),
+)
+
+
+def apply(agent, event):
+    match event:
+        case "pod", name, situation, gpus, cards:
+            agent.remove(name)
+            agent.put(pod_in(situation, name, gpus), *cards)
+        case "remove", name:
+            agent.remove(name)
+        case "forget", name:
+            agent.pods.pop(name, None)
+        case "load", card, tenants, "hidden":  # the driver lists no processes
+            agent.load(card, utilization=max((p / 100 for _, p in tenants), default=0), memory_used=len(tenants) << 30)
+        case "load", card, tenants, oddity:
+            processes = [process(owner and holder(owner), percent / len(tenants)) for owner, percent in tenants]
+            agent.load(card, *processes, **{"utilization": None} if oddity else {})
+        case "health", card:
+            agent.offered ^= {Device(NVIDIA, f"GPU-{card}")}
+        case "source", source, up:
+            setattr(agent, source, up)
+        case "replica", name, card:
+            agent.put(holder(name), f"GPU-{card}::1")
+
+
+def booked(agent, totals):
+    return sum(total.seconds for total in getattr(agent.report.ledger, totals).values())
+
+
+@given(st.lists(st.tuples(events, st.sampled_from([0, 0.5, 10, 45, 100])), min_size=10, max_size=30))
+def test_every_gpu_second_lands_in_one_state_and_the_safety_rules_hold(history):
+    agent = Agent(CARDS)
+    agent.put(holder("p"), 0)
+    agent.step(0)
+    last_work = dict.fromkeys(agent.cards, -HOUR)
+    seen_idle = dict.fromkeys(agent.cards, 0)  # since that work
+
+    for event, elapsed in history:
+        apply(agent, event)
+        before = agent.report.ledger.seconds
+        wasted_before, busy_before = booked(agent, "wasted"), booked(agent, "busy")
+        agent.step(elapsed)
+
+        after = agent.report.ledger.seconds
+        added = {key: total.seconds - (before[key].seconds if key in before else 0) for key, total in after.items()}
+        assert sum(added.values()) == pytest.approx(CARDS * elapsed)
+        assert min(added.values()) >= 0
+        held = sum(seconds for (_, namespace, _), seconds in added.items() if namespace)
+        harmless = sum(s for (_, ns, state), s in added.items() if ns and state in (State.ACTIVE, State.UNKNOWN))
+        assert -1e-6 <= booked(agent, "wasted") - wasted_before <= held - harmless + 1e-6
+        assert -1e-6 <= booked(agent, "busy") - busy_before <= held + 1e-6
+
+        all_up = agent.api_up and agent.kubelet_up and agent.driver_up
+        for uuid, gpu in agent.cards.items():
+            if agent.driver_up and gpu.utilization:
+                last_work[uuid], seen_idle[uuid] = agent.now, 0
+            elif all_up and gpu.utilization == 0 and elapsed <= 60:
+                seen_idle[uuid] += elapsed
+        for holding in agent.report.holdings:
+            state, uuid = holding.verdict.state, holding.holder.gpu
+            if state in IDLE:
+                assert all_up
+                assert agent.cards[uuid].utilization == 0
+                assert agent.now - last_work[uuid] >= 60
+                assert agent.report.idle_seconds(holding) <= seen_idle[uuid]
+            if state is State.IDLE_EMPTY:
+                assert agent.cards[uuid].memory_used <= 10 * MIB
+            if state is State.UNKNOWN:
+                assert holding.utilization is None
+                assert holding.verdict.reason
+            if not agent.api_up:
+                assert not holding.verdict.wasting
+        if any(pod.containers[0].name == "prep" and pod.containers[0].running for pod in agent.pods.values()):
+            assert not any(seconds for (_, _, state), seconds in added.items() if state is State.UNRESERVED_USE)
+
+    series = [(sample.name, *sample.labels.items()) for sample in agent.after(0).samples]
+    assert len(series) == len(set(series))
