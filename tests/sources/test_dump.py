@@ -37,6 +37,8 @@ FORMS = {
     "PowerShell": [JSON.replace("\n", "\r\n").encode("utf-16")],
     "UTF-16 without a mark": [YAML.encode("utf-16-le")],
     "Notepad": [YAML.replace("\n", "\r\n").encode("utf-8-sig")],
+    "pasted from a ticket": ["```yaml\n" + YAML.replace("  ", "\xa0 ") + "```\n"],
+    "typed in the wrong case": [YAML.replace("kind: Pod", "kind: pod").replace("v1", "V1")],
     "several files that overlap": [json.dumps(ITEMS[1]), YAML],
     "other kinds": [json.dumps(LIST | {"items": ITEMS + STRANGERS})],
     "a raw PodList": [

@@ -113,5 +113,6 @@ def test_a_broken_kubeconfig_is_not_quoted(tmp_path, capsys):
 
     assert main(["cluster", "--once", f"--kubeconfig={tmp_path}/config"]) == 1
     assert capsys.readouterr().err == (
-        "gpu-ledger: cannot load the credentials: it is not a valid kubeconfig. Check --kubeconfig and --context.\n"
+        "gpu-ledger: cannot load the credentials: the kubeconfig is not valid YAML at line 3. "
+        "Check --kubeconfig and --context.\n"
     )

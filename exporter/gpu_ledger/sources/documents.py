@@ -35,7 +35,10 @@ def read_text(source: str, limit_mib: int) -> str:
     if len(data) > limit:
         raise too_large
     # Appending to a file in PowerShell puts a byte-order mark in the middle.
-    return _decode(data).replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    text = _decode(data).replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    # Text copied out of a ticket or a chat brings no-break spaces and the fence around it.
+    text = text.replace("\xa0", " ")
+    return re.sub(r"(?m)^```\w* *$", "", text) if text.lstrip().startswith("```") else text
 
 
 def _decode(data: bytes) -> str:

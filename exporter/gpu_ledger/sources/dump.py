@@ -95,5 +95,5 @@ def _flatten(document: Any, implied_kind: str) -> Iterator[tuple[str, dict[str, 
         raise LedgerError("it is cut off, or holds something that is not a Kubernetes object")
     if kind.endswith("List") and "items" in document:
         yield from _flatten(document["items"] or [], kind.removesuffix("List"))
-    elif document.get("apiVersion", "v1") == "v1":  # other API groups have kinds called Node too
-        yield kind, document
+    elif "/" not in str(document.get("apiVersion")):  # other API groups have kinds called Node too
+        yield kind.strip().capitalize(), document

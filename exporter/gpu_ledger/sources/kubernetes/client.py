@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 import urllib3
+import yaml
 from kubernetes import config
 from kubernetes.client import Configuration, rest
 
@@ -59,8 +60,7 @@ class Client:
                 raise
             except Exception as error:  # the loader passes on whatever a malformed file causes
                 self._connection = None
-                # Only the loader's own message is safe to show: a YAML error quotes the file, tokens included.
-                why = error if isinstance(error, config.ConfigException | OSError) else "it is not a valid kubeconfig"
+                why = _without_secrets(error)
                 raise ApiError(f"cannot load the credentials: {why}. Check --kubeconfig and --context.") from None
         headers |= {"Accept": "application/json", "User-Agent": f"gpu-ledger/{__version__}"}
         return settings.host.rstrip("/"), headers, pool
@@ -102,6 +102,17 @@ class Client:
         else:
             config.load_incluster_config(settings)
         return settings
+
+
+def _without_secrets(error: Exception) -> str:
+    """Most errors about a malformed kubeconfig quote it, tokens included."""
+    if isinstance(error, config.ConfigException | OSError):
+        return str(error)
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        return f"the kubeconfig is not valid YAML at line {error.problem_mark.line + 1}"
+    if isinstance(error, UnicodeDecodeError):
+        return f"the kubeconfig is not {error.encoding} text"
+    return "it is not a valid kubeconfig"
 
 
 def _root_cause(error: BaseException) -> str:
