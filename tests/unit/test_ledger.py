@@ -83,6 +83,7 @@ events = st.one_of(
     st.tuples(st.just("remove"), name),
     st.tuples(st.just("forget"), name),
     st.tuples(st.just("load"), card, st.lists(tenant, max_size=2), st.sampled_from(["", "", "hidden", "unreadable"])),
+    st.tuples(st.just("burst"), name | st.none()),
     st.tuples(st.just("health"), card),
     st.tuples(st.just("source"), st.sampled_from(["api_up", "kubelet_up", "driver_up"]), st.booleans()),
     st.tuples(st.just("replica"), name, card),
@@ -104,6 +105,8 @@ def apply(agent, event):
         case "load", card, tenants, oddity:
             processes = [process(owner and holder(owner), percent / len(tenants)) for owner, percent in tenants]
             agent.load(card, *processes, **{"utilization": None} if oddity else {})
+        case "burst", owner:
+            agent.load(0, process(owner and holder(owner), 5))
         case "health", card:
             agent.offered ^= {Device(NVIDIA, f"GPU-{card}")}
         case "source", source, up:
@@ -161,6 +164,8 @@ def test_every_gpu_second_lands_in_one_state_and_the_safety_rules_hold(history):
                 assert not holding.verdict.wasting
         if any(pod.containers[0].name == "prep" and pod.containers[0].running for pod in agent.pods.values()):
             assert not any(seconds for (_, _, state), seconds in added.items() if state is State.UNRESERVED_USE)
+        if event[0] == "burst":
+            agent.load(0)
 
     series = [(sample.name, *sample.labels.items()) for sample in agent.after(0).samples]
     assert len(series) == len(set(series))

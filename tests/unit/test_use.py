@@ -146,7 +146,9 @@ def test_gke_names_cards_by_minor_number_with_or_without_a_driver():
     assert agent.after().by("gpu_seconds_total", "state") == {"unknown": 20, "idle_empty": 10, "free": 30}
 
 
-@pytest.mark.parametrize("device", ["GPU-0::2", "MIG-1234", "nvidia0/vgpu1"])
+@pytest.mark.parametrize(
+    "device", ["GPU-0::2", "GPU-18289948-0983-5f72-9427-5c4ac1b97fce-3", "MIG-1234", "nvidia0/vgpu1"]
+)
 def test_a_shared_or_partitioned_card_is_unknown(device):
     agent = Agent()
     agent.offered = {Device(NVIDIA, device)}

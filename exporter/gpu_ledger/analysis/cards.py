@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from gpu_ledger.model import Card, Device, NodeFacts
 
-_BY_UUID = re.compile(r"GPU-[^:/]+")  # NVIDIA's plugin. A replica adds "::<n>".
+# NVIDIA's plugin. Anything after the UUID makes it a replica: "::<n>" there, "-<n>" in other sharing plugins.
+_BY_UUID = re.compile(r"GPU-(?![0-9a-f-]{36}.)[^:/]+")
 _BY_MINOR = re.compile(r"nvidia[0-9]+")  # GKE's plugin. A replica or MIG instance adds "/…".
 _WHOLE_RESOURCE = "nvidia.com/gpu"
 
