@@ -28,10 +28,11 @@ def played(seconds):
 
 
 def test_the_exposition_is_as_reviewed(tmp_path):
-    text = played(0).text
-    (tmp_path / "demo.prom").write_text(text)
+    reviewed, actual = Metrics(Path(__file__).with_name("demo.prom").read_text()), played(0)
+    (tmp_path / "demo.prom").write_text(actual.text)
 
-    assert text == Path(__file__).with_name("demo.prom").read_text(), f"if intended, copy {tmp_path}/demo.prom here"
+    # As samples, because versions of the client library spell large numbers differently.
+    assert actual.samples == reviewed.samples, f"if this is intended, copy {tmp_path}/demo.prom here"
 
 
 def test_the_acts_of_incident_1():
