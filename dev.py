@@ -23,7 +23,7 @@ PYTHON = str(VENV / "bin" / "python")
 def install(extra: str) -> None:
     fingerprint = hashlib.sha256(bytes(ROOT) + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
     stamp = VENV / f"installed{extra}"
-    if stamp.exists() and stamp.read_text() == fingerprint:
+    if any(found.exists() and found.read_text() == fingerprint for found in (stamp, VENV / "installed[dev]")):
         return
     print("Installing the Python packages into .venv/ ...", file=sys.stderr)
     if not (VENV / "bin" / "pip").exists() and subprocess.call([sys.executable, "-m", "venv", VENV]):
@@ -63,4 +63,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)
