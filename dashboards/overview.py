@@ -26,6 +26,16 @@ COLOURS = {
     State.UNAVAILABLE: "#555555",
     State.FREE: "#009E73",
 }
+_LEAST_WASTEFUL_FIRST = (
+    State.ACTIVE,
+    State.UNKNOWN,
+    State.STARTING,
+    State.TERMINATING,
+    State.IDLE_LOADED,
+    State.IDLE_EMPTY,
+    State.FAILING,
+    State.INIT_ONLY,
+)
 _POD = "namespace, pod, node, resource"
 _NODE = 'node=~"$node"'
 _NAMESPACE = 'namespace=~"$namespace"'
@@ -81,12 +91,7 @@ def _holders() -> table.Panel:
     # One state for a pod: that of its least wasteful GPU. Without an agent, the API's word, and failing that unknown.
     ranked = " or ".join(
         f'gpuledger_pod_gpu_state{{{_HELD}, state="{state}"}} * {len(State) - rank}'
-        for rank, state in enumerate(
-            (
-                *(State.ACTIVE, State.UNKNOWN, State.STARTING, State.TERMINATING),
-                *(State.IDLE_LOADED, State.IDLE_EMPTY, State.FAILING, State.INIT_ONLY),
-            )
-        )
+        for rank, state in enumerate(_LEAST_WASTEFUL_FIRST)
     )
     state = (
         f"topk by ({_POD}) (1, {ranked} or on ({_POD}) gpuledger_pod_stuck_units{{{_HELD}}}"

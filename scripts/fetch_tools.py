@@ -10,7 +10,9 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-TOOLS = Path(__file__).resolve().parent.parent / ".tools"
+from scripts import ROOT
+
+TOOLS = ROOT / ".tools"
 CONDA, DEBIAN = TOOLS / "conda", TOOLS / "debian"
 CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl", "openssl")
 MONITORING = ("prometheus", "promtool", "alertmanager")

@@ -1,13 +1,10 @@
 """Write every generated file. A test fails when a committed one differs from what this gives."""
 
 import sys
-from pathlib import Path
 
 from dashboards.overview import overview_json
 from gpu_ledger.errors import LedgerError
-from scripts import reference, rules
-
-ROOT = Path(__file__).resolve().parent.parent
+from scripts import ROOT, reference, rules
 
 
 def generated() -> dict[str, str]:

@@ -2,7 +2,8 @@ import pytest
 import yaml
 
 from gpu_ledger.demo.objects import NVIDIA, node
-from tests.rig.programs import ROOT, eventually
+from scripts import ROOT
+from tests.rig.programs import eventually
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -9,12 +9,13 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
+from scripts import ROOT
 from scripts.rules import rule_file
 from tests.rig.control_plane import pod_path, scheduled_condition
 from tests.rig.exporter import Exporter
 from tests.rig.gpu_node import GpuNode, manifest
 from tests.rig.monitoring import Prometheus, Webhook, start_alertmanager
-from tests.rig.programs import ROOT, Programs, eventually
+from tests.rig.programs import Programs, eventually
 
 PAGE = "GPUWasteBlocksScheduling"
 SHORT_DURATIONS = {

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
+from scripts import ROOT
 from tests.rig.exporter import Exporter
 from tests.rig.monitoring import Prometheus
-from tests.rig.programs import ROOT, Programs, eventually
+from tests.rig.programs import Programs, eventually
 
 PANELS = {panel["title"]: panel for panel in json.loads((ROOT / "dashboards/overview.json").read_text())["panels"]}
 

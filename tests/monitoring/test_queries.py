@@ -7,8 +7,8 @@ import promql_parser as promql
 import pytest
 
 from gpu_ledger.metrics.catalogue import CATALOGUE
+from scripts import ROOT
 from scripts.rules import rule_groups
-from tests.rig.programs import ROOT
 
 # `cluster` is added by a store that holds several clusters.
 METRICS = {metric.name: {*metric.labels, "cluster"} for metric in CATALOGUE}

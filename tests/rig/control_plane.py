@@ -7,8 +7,9 @@ import subprocess
 import urllib.error
 import urllib.request
 
+from scripts import ROOT
 from scripts.fetch_tools import find
-from tests.rig.programs import ROOT, eventually, free_port
+from tests.rig.programs import eventually, free_port
 
 
 class ControlPlane:

@@ -3,11 +3,9 @@
 import socket
 import subprocess
 import time
-from pathlib import Path
 
 from scripts.fetch_tools import find
 
-ROOT = Path(__file__).resolve().parents[2]
 _given_out = set()
 
 

@@ -57,13 +57,13 @@ class Agent:
             self.load(index)
         self.offered = {Device(NVIDIA, uuid) for uuid in self.cards}
 
-    def put(self, pod, *gpus, container="main"):
+    def put(self, pod, *gpus):
         """Add or replace a pod, and have the kubelet list it with these cards (indexes) or device IDs."""
         name = pod["metadata"]["name"]
         self.pods[name] = decoded(pod)
         for gpu in gpus:
             device = Device(NVIDIA, gpu if isinstance(gpu, str) else f"GPU-{gpu}")
-            self.assigned.append(Assignment("ml", name, container, device))
+            self.assigned.append(Assignment("ml", name, "main", device))
         return pod
 
     def remove(self, name):

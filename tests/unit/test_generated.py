@@ -1,4 +1,5 @@
-from scripts.generate import ROOT, generated
+from scripts import ROOT
+from scripts.generate import generated
 
 
 def test_generated_files_match_their_sources():

@@ -14,6 +14,7 @@ from gpu_ledger.sources.documents import parse_yaml, read_text
 
 MAX_CONFIG_MIB = 1
 _BY_NAME = {option.name: option for option in OPTIONS}
+_KEYS = [name for name in _BY_NAME if name != "config"]
 _BY_VARIABLE = {option.variable: option for option in OPTIONS}
 # Kubernetes puts these in every pod of a namespace that has a Service called gpu-ledger or gpu-ledger-….
 _SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT(_.+)?|PORT_[0-9]+_(TCP|UDP|SCTP)(_.+)?)")
@@ -45,9 +46,7 @@ def resolve(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Setting
     if "config" in given:
         given = _from_file(given.pop("config")) | given
     defaults = _parse((option, option.default, option.name) for option in OPTIONS)
-    found: dict[str, Any] = {
-        name.replace("-", "_"): given.get(name, defaults.get(name)) for name in _BY_NAME if name != "config"
-    }
+    found: dict[str, Any] = {name.replace("-", "_"): given.get(name, defaults.get(name)) for name in _KEYS}
     dumps, extra = found.pop("from") or (), found.pop("gpu_resource") or ()
     durations = Durations(**{name: found.pop(name) for name in Durations.__struct_fields__})
     return Settings(dumps=dumps, resources=GpuResources(extra), durations=durations, **found)
@@ -68,7 +67,6 @@ def _is_service_link(variable: str, text: str) -> bool:
 
 
 def _from_file(path: str) -> dict[str, Any]:
-    keys = [name for name in _BY_NAME if name != "config"]
     try:
         entries: dict[str, tuple[Option, Any, str]] = {}
         for document in parse_yaml(read_text(path, MAX_CONFIG_MIB)):
@@ -76,8 +74,8 @@ def _from_file(path: str) -> dict[str, Any]:
                 raise UsageError("expected lines of `key: value`, such as `listen: 127.0.0.1:9842`")
             for key, value in document.items():
                 name = str(key).strip().replace("_", "-")
-                if name not in keys:
-                    raise UsageError(f"unknown key {key!r}.{suggest(name.lower(), keys)}")
+                if name not in _KEYS:
+                    raise UsageError(f"unknown key {key!r}.{suggest(name.lower(), _KEYS)}")
                 if name in entries:
                     raise UsageError(f"{key!r} is given twice")
                 entries[name] = _BY_NAME[name], value, name

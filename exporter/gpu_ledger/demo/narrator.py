@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpu_ledger.demo.play import Play
-from gpu_ledger.demo.scenes import ACT_SECONDS, ACTS
+from gpu_ledger.demo.scenes import ACT_SECONDS, ACTS, round_and_act
 
 _GUIDE = """\
 GPU Ledger is serving a simulated cluster. Ctrl-C stops it. In another terminal, look at:
@@ -24,7 +24,7 @@ class Narrator:
     def announce(self, url: str) -> None:
         """Print the cluster at first, and again whenever the act or a state changes."""
         play = self._play
-        act = int(play.monotonic() // ACT_SECONDS) % len(ACTS)
+        _, act = round_and_act(play.monotonic())
         story = act, [holding.verdict for agent in play.agents for holding in agent.report.holdings]
         if story == self._told:
             return

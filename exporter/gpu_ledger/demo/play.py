@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
+from gpu_ledger.analysis.node import LONGEST_WATCHED_STEP
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.demo import scenes
 from gpu_ledger.demo.objects import NVIDIA, stable_uuid
@@ -16,7 +17,7 @@ from gpu_ledger.sources.kubernetes.decode import decode_node, decode_pod
 
 _Value = TypeVar("_Value")
 _MIB = 2**20
-_HISTORY, _HISTORY_STEP = 2 * 3600, 60
+_HISTORY = 2 * 3600
 
 
 class _Feed(Generic[_Value]):
@@ -94,7 +95,7 @@ class Play:
         self.cluster = ClusterRole(self._api, self._resources, Durations(), self)
         self.agents = [machine.agent for machine in self._machines]
         # Live through some history first, so that idle times and the ledger have something to show.
-        for elapsed in range(-_HISTORY, 0, _HISTORY_STEP):
+        for elapsed in range(-_HISTORY, 0, int(LONGEST_WATCHED_STEP)):
             self._step_to(elapsed)
 
     def time(self) -> float:

@@ -44,9 +44,14 @@ HARDWARE = {
 }
 
 
+def round_and_act(elapsed: float) -> tuple[int, int]:
+    """Before the demo begins, it stands in the first act."""
+    return divmod(max(int(elapsed // ACT_SECONDS), 0), len(ACTS))
+
+
 def scene(epoch: float, elapsed: float) -> Scene:
-    """The cluster `elapsed` seconds after the demo began at `epoch`. Before that, it stands in the first act."""
-    rounds, act = divmod(max(int(elapsed // ACT_SECONDS), 0), len(ACTS))
+    """The cluster `elapsed` seconds after the demo began at `epoch`."""
+    rounds, act = round_and_act(elapsed)
     round_began = epoch + rounds * len(ACTS) * ACT_SECONDS
     parts = (
         _idle_card_was_taken(epoch, round_began, act),
