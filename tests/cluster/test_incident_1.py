@@ -72,10 +72,18 @@ def world(plane, monitoring_programs, nvml_library, tmp_path_factory):
         nodes["unseen"].driver.fail(nvmlInitWithFlags=9)
 
         exporters = [
-            Exporter(programs, "cluster", *shipped_arguments("cluster"), f"--kubeconfig={credentials['cluster']}")
+            Exporter(
+                programs,
+                "cluster",
+                *shipped_arguments("cluster"),
+                f"--kubeconfig={credentials['cluster']}",
+                quick=False,
+            )
         ]
         for node in nodes.values():
-            exporters.append(node.agent(programs, credentials["node"], nvml_library, command=shipped_arguments("node")))
+            exporters.append(
+                node.agent(programs, credentials["node"], nvml_library, command=shipped_arguments("node"), quick=False)
+            )
         webhook = stack.enter_context(Webhook())
         stack.callback(webhook.shutdown)
         prometheus = Prometheus(

@@ -55,8 +55,10 @@ class GpuNode:
     def environment(self, library):
         return os.environ | {"NVML_STANDIN": str(self.driver.file), "LD_LIBRARY_PATH": str(library.parent)}
 
-    def agent(self, programs, kubeconfig, library, *flags, command=("node",)):
-        return Exporter(programs, self.name, *command, *self.flags(kubeconfig), *flags, env=self.environment(library))
+    def agent(self, programs, kubeconfig, library, *flags, command=("node",), quick=True):
+        return Exporter(
+            programs, self.name, *command, *self.flags(kubeconfig), *flags, env=self.environment(library), quick=quick
+        )
 
     def _loop(self):
         while not self._closing.wait(0.3):
