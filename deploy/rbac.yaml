@@ -12,6 +12,14 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [list, watch]
+  # For an autoscaler's word that it is adding a node.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch]
+  # For work that Kueue holds back before any pod exists. Harmless without Kueue.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -14,6 +14,10 @@ settings.load_profile("seeded")
 _skipped_tiers = set()
 
 
+def pytest_addoption(parser):
+    parser.addoption("--clusters", type=int, default=60, help="how many random clusters to try on the real scheduler")
+
+
 def _need(tier, programs):
     if missing := [program for program in programs if not find(program)]:
         line = f"The {tier} tests need {', '.join(missing)}: see docs/development.md."

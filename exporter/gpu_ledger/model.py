@@ -1,6 +1,6 @@
 """Records shared by all layers. Times are Unix seconds, and None always means unknown."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -31,8 +31,20 @@ IDLE = frozenset({State.IDLE_LOADED, State.IDLE_EMPTY})
 class Cause(StrEnum):
     QUEUED = "queued"
     PREEMPTING = "preempting"
+    PROVISIONING = "provisioning"
+    CLAIM = "claim"
+    PLACEMENT = "placement"
     UNKNOWN = "unknown"
+    OTHER_RESOURCE = "other_resource"
+    UNHEALTHY = "unhealthy"
+    TOO_LARGE = "too_large"
+    FRAGMENTED = "fragmented"
     EXHAUSTED = "exhausted"
+    NOT_ADVERTISED = "not_advertised"
+    NODE_UNAVAILABLE = "node_unavailable"
+    TAINT = "taint"
+    SELECTOR = "selector"
+    UNKNOWN_RESOURCE = "unknown_resource"
 
 
 class Verdict(Struct, frozen=True):
@@ -42,13 +54,16 @@ class Verdict(Struct, frozen=True):
 
 
 class Durations(Struct, frozen=True):
-    """The settings that states depend on, in seconds."""
+    """The settings that states and causes depend on, in seconds."""
 
     active_window: float = 60
     starting_grace: float = 30 * 60
     terminating_grace: float = 5 * 60
     max_blind_gap: float = 5 * 60
     counter_retention: float = 60 * 60
+    idle_allowance: float = 60 * 60
+    provisioning_window: float = 15 * 60
+    replacement_gap: float = 5 * 60
 
 
 class Health(Struct, frozen=True):
@@ -61,6 +76,14 @@ class Health(Struct, frozen=True):
 
 
 class Workload(NamedTuple):
+    kind: str
+    name: str
+
+
+class Owner(NamedTuple):
+    """A pod's own controller: the ReplicaSet, where the workload is its Deployment."""
+
+    group: str
     kind: str
     name: str
 
@@ -123,6 +146,23 @@ class Placement(Struct, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
 
 
+class Scheduling(Struct, frozen=True):
+    """What matters about a pod until it is bound."""
+
+    placement: Placement = Placement()
+    scheduler: str = "default-scheduler"
+    priority: int = 0
+    gates: tuple[str, ...] = ()
+    nominated: str = ""  # the node that is being cleared for it
+    message: str = ""  # the scheduler's
+    unchecked: tuple[str, ...] = ()  # its constraints that we do not model, in words
+
+
+class Failure(Struct, frozen=True):
+    reason: str
+    message: str
+
+
 class Pod(Struct, frozen=True):
     namespace: str
     name: str
@@ -135,12 +175,15 @@ class Pod(Struct, frozen=True):
     gpus: Amounts  # the part of `requests` that is GPU units
     since: float | None  # when it was bound or, until then, when it began to wait
     deadline: float | None  # set once it is deleted
-    # The rest is kept only for pods that ask for a GPU.
+    created: float | None
+    scheduling: Scheduling | None  # None once it is bound
+    # The rest is kept only for pods that ask for a GPU, are not bound, or may be failing.
     containers: tuple[Container, ...] = ()  # in the order they start
     initialized: bool = False
-    gated: bool = False
-    nominated: bool = False
-    placement: Placement | None = None
+    unready_since: float | None = None
+    owner: Owner | None = None
+    revision: str = ""  # of its workload's template
+    failure: Failure | None = None
 
     @property
     def finished(self) -> bool:
@@ -153,12 +196,37 @@ class Node(Struct, frozen=True):
     taints: tuple[Taint, ...]  # including those that stand for a cordon or lack of readiness
     capacity: Amounts
     allocatable: Amounts
+    heartbeat: float | None = None
+
+
+class ScaleUp(Struct, frozen=True):
+    """An autoscaler's Event, saying that it is or is not adding a node for a pod."""
+
+    pod_uid: str
+    coming: bool
+    at: float
+    message: str
+
+
+class Queued(Struct, frozen=True):
+    """A Kueue Workload that is waiting to be admitted."""
+
+    namespace: str
+    name: str
+    workload: Workload
+    queue: str
+    gpus: Amounts  # of all its pods together
+    since: float | None
+    message: str
 
 
 class Cluster(Struct, frozen=True):
     nodes: tuple[Node, ...]
     pods: tuple[Pod, ...]
-    complete: bool = True  # False when some object could not be decoded
+    complete: bool = True  # False when some nodes or pods could not be read
+    scale_ups: tuple[ScaleUp, ...] = ()
+    queued: tuple[Queued, ...] = ()
+    departed: tuple[Pod, ...] = ()  # GPU pods deleted since the last reading, which may never have shown in one
 
 
 # What the kubelet says.
@@ -216,3 +284,35 @@ class NodeFacts(Struct, frozen=True):
     allocations: Allocations | None
     cards: tuple[Card, ...]
     cards_complete: bool  # False: the driver could not read every card
+
+
+# What Prometheus says that the agents saw.
+
+
+class Sighting(Struct, frozen=True):
+    """One container's hold on one card."""
+
+    container: str
+    resource: str
+    gpu: str
+    at: float
+    state: State
+    reason: str = ""
+    units: int = 1
+    idle_seconds: float = 0
+    utilization: float | None = None
+    memory: int | None = None
+
+
+class Usage(Struct, frozen=True):
+    sightings: Mapping[tuple[str, str, str], Sequence[Sighting]] = {}  # by namespace, pod and node
+    cards: Mapping[str, Sequence[Card]] = {}  # by node
+
+
+class View(Struct, frozen=True):
+    """All that `status` and `explain` answer from."""
+
+    cluster: Cluster
+    now: float
+    usage: Usage | None = None  # None when no Prometheus was read
+    limits: tuple[str, ...] = ()  # what could not be seen and why, in sentences

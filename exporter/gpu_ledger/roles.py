@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Protocol, TypeVar
 
-from gpu_ledger.analysis.cluster import ClusterReport, Gates, analyse_cluster
+from gpu_ledger.analysis.cluster import ClusterReport, analyse_cluster
 from gpu_ledger.analysis.node import NodeReport, analyse_node
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.metrics.collect import Sample, cluster_samples, health_samples, node_samples
@@ -41,31 +41,35 @@ class Role(Protocol):
         """The longest wait before the next step that loses nothing."""
 
 
+class ClusterSource(Source[Cluster | None], Protocol):
+    @property
+    def optional_health(self) -> Iterable[Health]:
+        """Of the inputs that the role can do without."""
+
+
 class ClusterRole:
     max_interval = float("inf")
 
-    def __init__(
-        self, source: Source[Cluster | None], resources: GpuResources, durations: Durations, clock: Clock
-    ) -> None:
+    def __init__(self, source: ClusterSource, resources: GpuResources, durations: Durations, clock: Clock) -> None:
         self._source = source
         self._resources = resources
         self._durations = durations
         self._clock = clock
-        self._gates: Gates = {}
-        self.report: ClusterReport | None = None
-
-    @property
-    def ready(self) -> bool:
-        return self.report is not None
+        self._last_step: float | None = None
+        self.ready = False
+        self.report = ClusterReport()
 
     def step(self) -> Iterable[Sample]:
         cluster = self._source.read()
-        health = health_samples("cluster", "", [self._source.health])
+        health = health_samples("cluster", "", [self._source.health, *self._source.optional_health])
+        self.ready = cluster is not None
         if cluster is None:
-            self.report = None  # an old picture could name a pod that has since recovered
-            return health
-        self.report = analyse_cluster(cluster, self._gates, self._resources, self._clock.time(), self._durations)
-        self._gates = self.report.gates
+            self._last_step = None
+            return health  # an old picture could name a pod that has since recovered
+        now, moment = self._clock.time(), self._clock.monotonic()
+        elapsed = 0 if self._last_step is None else moment - self._last_step
+        self._last_step = moment
+        self.report = analyse_cluster(self.report, cluster, self._resources, now, elapsed, self._durations)
         return chain(cluster_samples(self.report), health)
 
 

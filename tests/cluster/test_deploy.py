@@ -12,7 +12,9 @@ def _installed(plane):
     plane.install()
 
 
-@pytest.mark.parametrize(("role", "resources"), [("cluster", ["nodes", "pods"]), ("node", ["pods"])])
+@pytest.mark.parametrize(
+    ("role", "resources"), [("cluster", ["nodes", "pods", "events", "workloads.kueue.x-k8s.io"]), ("node", ["pods"])]
+)
 def test_a_role_may_only_list_and_watch(plane, role, resources):
     def rights(account):
         user = f"--as=system:serviceaccount:gpu-ledger:{account}"

@@ -12,8 +12,8 @@ import yaml
 from scripts import ROOT
 from scripts.rules import rule_file
 from tests.rig.control_plane import pod_path, scheduled_condition
-from tests.rig.exporter import Exporter
-from tests.rig.gpu_node import GpuNode, manifest
+from tests.rig.exporter import Exporter, ask
+from tests.rig.gpu_node import GpuNode, controller, manifest
 from tests.rig.monitoring import Prometheus, Webhook, start_alertmanager
 from tests.rig.programs import Programs, eventually
 
@@ -43,15 +43,8 @@ def shipped_arguments(role):
 
 
 def deployment(node):
-    labels = {"app": f"triton-{node}"}
     spec = manifest("serving/triton", "busy", nodeSelector={"kubernetes.io/hostname": node})["spec"]
-    template = {"metadata": {"labels": labels}, "spec": spec}
-    return {
-        "apiVersion": "apps/v1",
-        "kind": "Deployment",
-        "metadata": {"namespace": "serving", "name": labels["app"]},
-        "spec": {"replicas": 4, "selector": {"matchLabels": labels}, "template": template},
-    }
+    return controller("Deployment", f"serving/triton-{node}", spec, replicas=4)
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +94,25 @@ def delivered(world, alertname, status="firing", **labels):
 
 def replicas(plane, node):
     return plane.pods(f"labelSelector=app=triton-{node}")
+
+
+def test_one_command_gives_each_nodes_answer(world, plane):
+    delivered(world, "GPUReservedButIdle", workload="model-idle")
+
+    answer = ask(
+        "explain", f"--kubeconfig={plane.admin}", f"--prometheus-url={world.prometheus.url}", "--idle-allowance=3s"
+    )
+
+    assert {
+        found["workload"]: (found["cause"], found["holders"][0]["state"], [pod["pod"] for pod in found["reclaim"]])
+        for found in answer["waiting"]
+    } == {
+        "triton-crashing": ("exhausted", "failing", ["model-crashing"]),
+        "triton-idle": ("exhausted", "idle_loaded", ["model-idle"]),
+        "triton-busy": ("exhausted", "active", []),
+        "triton-half-busy": ("exhausted", "active", []),
+        "triton-unseen": ("exhausted", "unknown", []),
+    }
 
 
 def test_the_page_names_the_crash_looper_and_resolves_when_it_is_deleted(world, plane):

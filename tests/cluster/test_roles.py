@@ -69,7 +69,7 @@ def test_all_once_shows_each_way_that_a_pod_holds_a_gpu(node, start_pod, credent
     assert metrics.value("node_reserved_units", node=node.name) == 5
     assert metrics.by("pod_stuck_units", "pod", node=node.name) == {"crasher": 1, "typo": 1, "warmed": 1}
     assert metrics.value("pod_utilization_ratio", pod="server") == 0.57
-    assert metrics.by("source_up", "source") == {"kubernetes": 2, "kubelet": 1, "nvml": 1}
+    assert metrics.by("source_up", "source") == {"kubernetes": 2, "events": 1, "kubelet": 1, "nvml": 1}
 
 
 def test_a_burst_between_two_scrapes_is_not_idle(node, start_pod, start_agent):
@@ -132,13 +132,14 @@ def test_a_cluster_role_that_cannot_see_says_nothing_about_pods(plane, programs,
         proxy.fault, proxy.rewrite = lambda _: 403, lambda _: b""
         start_pod("another", "busy")  # its event ends the open watch
 
-        blind = role.until(lambda metrics: metrics.value("source_up") == 0)
+        blind = role.until(lambda metrics: metrics.value("source_up", source="kubernetes") == 0)
         assert [sample.name for sample in blind.samples if "source" not in sample.name] == []
         with pytest.raises(urllib.error.HTTPError, match="503"):
             role.get("/readyz")
 
         proxy.fault, proxy.rewrite = lambda _: None, lambda line: line
-        assert role.until(lambda metrics: metrics.find("pod_requested_units", pod="another")).value("source_up") == 1
+        mended = role.until(lambda metrics: metrics.find("pod_requested_units", pod="another"))
+        assert mended.value("source_up", source="kubernetes") == 1
 
 
 def test_once_fails_when_the_server_cannot_be_reached(plane):

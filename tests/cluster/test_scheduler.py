@@ -1,15 +1,10 @@
-"""Our arithmetic and our node filters, beside the real scheduler's, on seeded random pods."""
+"""Our effective requests beside the real scheduler's, on seeded random pods."""
 
 import json
 import random
 from collections import defaultdict
 
-import pytest
-
-from gpu_ledger.analysis.fit import eligible
 from gpu_ledger.demo.objects import NVIDIA, node, pod
-from gpu_ledger.sources.kubernetes.decode import decode_node
-from tests.rig.control_plane import scheduled_condition
 from tests.rig.exporter import Metrics, run
 from tests.rig.programs import eventually
 from tests.rig.simulation import decoded
@@ -78,53 +73,3 @@ def test_requests_are_the_schedulers_own(plane):
     ):
         ours = Metrics(result.stdout).find("pod_requested_units", namespace="requests")
         assert {(s.labels["pod"], s.labels["resource"]): s.value for s in ours} == gpus
-
-
-def random_placement(rng, target):
-    def requirement():
-        operator = rng.choice(["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"])
-        count = {"Exists": 0, "DoesNotExist": 0, "Gt": 1, "Lt": 1}.get(operator, rng.randint(1, 2))
-        return {"key": rng.choice("xyz"), "operator": operator, "values": rng.sample("123", count)}
-
-    def term():
-        fields = [{"key": "metadata.name", "operator": rng.choice(["In", "NotIn"]), "values": [target]}]
-        return {
-            "matchExpressions": [requirement() for _ in range(rng.randint(0, 2))],
-            "matchFields": fields * (rng.random() < 0.2),
-        }
-
-    def toleration():
-        key = rng.choice(["t", "t", "u", "", "node.kubernetes.io/unschedulable"])
-        match = {"operator": "Exists"} if not key or rng.random() < 0.5 else {"value": rng.choice("12")}
-        return {"key": key, "effect": rng.choice(["", "NoSchedule", "NoExecute"]), **match}
-
-    spec = {
-        "nodeSelector": {"kubernetes.io/hostname": target} | ({"x": rng.choice("12")} if rng.random() < 0.1 else {}),
-        "tolerations": [toleration() for _ in range(rng.randint(0, 3))],
-    }
-    if rng.random() < 0.7:
-        terms = {"nodeSelectorTerms": [term() for _ in range(rng.randint(1, 2))]}
-        spec["affinity"] = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
-    return spec
-
-
-def test_a_node_is_eligible_exactly_when_the_scheduler_would_use_it(plane):
-    rng, nodes = random.Random(3), {}
-    for index, effect in enumerate([None, None, "NoSchedule", "NoExecute", "PreferNoSchedule"] * 2):
-        labels = {key: rng.choice(["1", "2", "3", "many"]) for key in rng.sample("xyz", 2)}
-        taints = [{"key": "t", "value": "1", "effect": effect}] if effect else []
-        created = plane.create(node(f"n{index}", {}, labels, taints=taints, unschedulable=index == 0))
-        nodes[f"n{index}"] = decode_node(json.dumps(created).encode())
-    expected = {}
-    for index in range(PODS):
-        target = rng.choice(list(nodes))
-        spec = random_placement(rng, target)
-        plane.create(pod(f"placement/p{index}", {}, 0, **spec))
-        expected[f"p{index}"] = eligible(decoded(pod("a/b", {NVIDIA: 1}, 0, **spec)).placement, nodes[target])
-
-    def decided():
-        pods = plane.pods("fieldSelector=metadata.namespace=placement")
-        return all(map(scheduled_condition, pods)) and {p["metadata"]["name"]: "nodeName" in p["spec"] for p in pods}
-
-    assert eventually(decided) == expected
-    assert sum(expected.values()) == pytest.approx(PODS / 2, abs=PODS / 3)

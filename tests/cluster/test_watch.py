@@ -8,7 +8,7 @@ import pytest
 from kubernetes.config import incluster_config
 
 from gpu_ledger.sources.kubernetes.client import ApiError, Client
-from gpu_ledger.sources.kubernetes.decode import decode_pod
+from gpu_ledger.sources.kubernetes.pods import decode_pod
 from gpu_ledger.sources.kubernetes.watch import Timing, Watch
 from tests.rig.control_plane import pod_path
 from tests.rig.gpu_node import manifest

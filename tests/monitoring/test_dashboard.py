@@ -62,13 +62,13 @@ def test_the_waiting_pods(prometheus):
     assert {pod: (row["Workload"], row["Requested"], row["Cause"]) for pod, row in rows.items()} == {
         "triton-3": ("triton", 1, "exhausted"),
         "photos-0": ("photos", 1, "exhausted"),
-        "finetune": ("finetune", 1, "unknown"),
+        "finetune": ("finetune", 1, "not_advertised"),
     }
 
 
 @pytest.mark.parametrize(
     ("title", "value"),
-    [("Offered", 8), ("Reserved", 7), ("Stuck", 2), ("Idle", 1), ("Waiting pods", 3), ("Blind spots", 2)],
+    [("Offered", 10), ("Reserved", 7), ("Stuck", 2), ("Idle", 1), ("Waiting pods", 3), ("Blind spots", 3)],
 )
 def test_the_headline_figures(prometheus, title, value):
     assert results(prometheus, title) == {"A": [({}, value)]}

@@ -11,7 +11,7 @@ from scripts import ROOT
 from scripts.rules import rule_groups
 
 # `cluster` is added by a store that holds several clusters.
-METRICS = {metric.name: {*metric.labels, "cluster"} for metric in CATALOGUE}
+METRICS = {name: {*labels, "cluster"} for metric in CATALOGUE for name, labels in metric.series().items()}
 
 
 def labels_of(node, known):

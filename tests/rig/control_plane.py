@@ -6,6 +6,7 @@ import ssl
 import subprocess
 import urllib.error
 import urllib.request
+from functools import cached_property
 
 from scripts import ROOT
 from scripts.fetch_tools import find
@@ -49,7 +50,7 @@ class ControlPlane:
             *shared,
             "--secure-port=0",
             # Only those that tests rely on. The node controller would evict from nodes that renew no lease.
-            "--controllers=deployment,replicaset,daemonset,serviceaccount,garbagecollector",
+            "--controllers=deployment,replicaset,daemonset,statefulset,job,serviceaccount,garbagecollector",
         )
         self._namespaces = set()
         self.namespace("default")
@@ -107,7 +108,13 @@ class ControlPlane:
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": kind}
         data = None if body is None else json.dumps(body).encode()
         request = urllib.request.Request(self.url + path, data, headers, method=method)
-        return urllib.request.urlopen(request, timeout=90, context=ssl.create_default_context(cafile=self.ca))
+        return urllib.request.urlopen(request, timeout=90, context=self._trust)
+
+    @cached_property
+    def _trust(self):
+        context = ssl.create_default_context(cafile=self.ca)
+        assert context.get_ca_certs()  # the server may still be writing the file
+        return context
 
     def call(self, method, path, body=None):
         try:
@@ -124,13 +131,24 @@ class ControlPlane:
             self._namespaces.add(name)
 
     def create(self, item):
-        """Create a node, pod or Deployment. The server drops a pod's status, UID and times, and writes its own."""
+        """Create a node or a namespaced object. The server drops a pod's status, UID and times, and writes its own."""
         if item["kind"] == "Node":
             return self.call("POST", "/api/v1/nodes", item)
         namespace = item["metadata"]["namespace"]
         self.namespace(namespace)
         group = "api" if item["apiVersion"] == "v1" else "apis"
         return self.call("POST", f"/{group}/{item['apiVersion']}/namespaces/{namespace}/{item['kind'].lower()}s", item)
+
+    def set_status(self, pod, **status):
+        return self.call("PATCH", f"{pod_path(pod)}/status", {"status": status})
+
+    def remove(self, pod):
+        """At once, as its kubelet would in the end."""
+        self.call("DELETE", f"{pod_path(pod)}?gracePeriodSeconds=0")
+
+    def decided(self, pod):
+        """The pod, once the scheduler has bound or refused it."""
+        return eventually(lambda: scheduled_condition(found := self.call("GET", pod_path(pod))) and found)
 
     def pods(self, query=""):
         return self.call("GET", f"/api/v1/pods?{query}")["items"]

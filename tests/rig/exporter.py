@@ -1,5 +1,6 @@
 """The product as a user runs it, and its output as Prometheus reads it."""
 
+import json
 import re
 import subprocess
 import sys
@@ -40,6 +41,13 @@ class Metrics:
 def run(*arguments, **options):
     command = [sys.executable, "-m", "gpu_ledger", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=90, **options)
+
+
+def ask(*arguments, **options):
+    """The JSON answer of `status` or `explain`."""
+    result = run(*arguments, "-o", "json", **options)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
 
 
 class Exporter:

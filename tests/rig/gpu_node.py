@@ -12,7 +12,6 @@ from pathlib import Path
 
 from gpu_ledger.demo import objects
 from gpu_ledger.demo.objects import NVIDIA
-from tests.rig.control_plane import pod_path
 from tests.rig.exporter import Exporter
 from tests.rig.kubelet import Kubelet
 from tests.rig.nvml import Driver
@@ -66,7 +65,7 @@ class GpuNode:
                 for pod in self._plane.pods(f"fieldSelector=spec.nodeName={self.name}"):
                     if "deletionTimestamp" in pod["metadata"]:
                         self._release(pod)
-                        self._plane.call("DELETE", f"{pod_path(pod)}?gracePeriodSeconds=0")
+                        self._plane.remove(pod)
                     elif "startTime" not in pod["status"]:
                         self._start(pod)
 
@@ -98,11 +97,19 @@ class GpuNode:
             self.kubelet.pods[metadata["namespace"], metadata["name"]] = listed
         status = {
             "phase": phase,
+            "conditions": [
+                *pod["status"].get("conditions", []),
+                {
+                    "type": "Ready",
+                    "status": str(images <= {"idle", "busy"}),
+                    "lastTransitionTime": objects.timestamp(now),
+                },
+            ],
             "startTime": objects.timestamp(now),
             "initContainerStatuses": [_status(container, now) for container in inits],
             "containerStatuses": [_status(container, now) for container in apps],
         }
-        self._plane.call("PATCH", f"{pod_path(pod)}/status", {"status": status})
+        self._plane.set_status(pod, **status)
 
 
 def _status(container, now):
@@ -118,3 +125,16 @@ def manifest(path, image, gpus=1, **spec):
     """A pod for the real API server."""
     container = objects.container("main", {NVIDIA: gpus} if gpus else {}, image=image)
     return objects.pod(path, {}, 0, containers=[container], **spec)
+
+
+def controller(kind, path, pod_spec, **spec):
+    """A Deployment, StatefulSet or Job."""
+    namespace, name = path.split("/")
+    template = {"metadata": {"labels": {"app": name}}, "spec": pod_spec}
+    selector = {} if kind == "Job" else {"selector": {"matchLabels": {"app": name}}}
+    return {
+        "apiVersion": "batch/v1" if kind == "Job" else "apps/v1",
+        "kind": kind,
+        "metadata": {"namespace": namespace, "name": name},
+        "spec": {"template": template, **selector, **spec},
+    }

@@ -52,7 +52,8 @@ def start_alertmanager(programs, webhook):
 
 class Prometheus:
     def __init__(self, programs, targets, rules="groups: []", alertmanager=None):
-        self._address = f"127.0.0.1:{free_port()}"
+        address = f"127.0.0.1:{free_port()}"
+        self.url = f"http://{address}"
         config = {
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": ["rules.yaml"],
@@ -66,12 +67,12 @@ class Prometheus:
             "prometheus",
             "--config.file=prometheus.yml",
             "--storage.tsdb.path=prometheus",
-            f"--web.listen-address={self._address}",
+            f"--web.listen-address={address}",
         )
         eventually(lambda: len(self.query("up == 1")) == len(targets))
 
     def api(self, path, **query):
-        url = f"http://{self._address}/api/v1/{path}?{urllib.parse.urlencode(query)}"
+        url = f"{self.url}/api/v1/{path}?{urllib.parse.urlencode(query)}"
         with urllib.request.urlopen(url, timeout=30) as response:
             return json.load(response)["data"]
 

@@ -1,16 +1,42 @@
 """Both analyses on a fake clock, seen through the exposition."""
 
 import json
+from functools import partial
 
-from gpu_ledger.analysis.cluster import analyse_cluster
+import msgspec
+
+from gpu_ledger.analysis.cluster import ClusterReport, analyse_cluster
 from gpu_ledger.analysis.node import NodeReport, analyse_node
 from gpu_ledger.analysis.resources import GpuResources
+from gpu_ledger.analysis.survey import Survey
 from gpu_ledger.demo import objects
 from gpu_ledger.demo.objects import NVIDIA
 from gpu_ledger.metrics.collect import cluster_samples, node_samples
 from gpu_ledger.metrics.exposition import render
-from gpu_ledger.model import HOST, Allocations, Assignment, Card, Cluster, Device, Durations, NodeFacts, Process
-from gpu_ledger.sources.kubernetes.decode import decode_node, decode_pod
+from gpu_ledger.model import (
+    HOST,
+    Allocations,
+    Assignment,
+    Card,
+    Cluster,
+    Device,
+    Durations,
+    NodeFacts,
+    Process,
+    Sighting,
+    State,
+    Usage,
+    View,
+)
+from gpu_ledger.sources.kubernetes.autoscalers import decode_scale_up
+from gpu_ledger.sources.kubernetes.decode import decode_node
+from gpu_ledger.sources.kubernetes.kueue import decode_queued
+from gpu_ledger.sources.kubernetes.pods import decode_pod
+from gpu_ledger.views.commands import Commands
+from gpu_ledger.views.explain import Answers
+from gpu_ledger.views.explain_text import write_explanation
+from gpu_ledger.views.page import Page
+from gpu_ledger.views.subject import in_namespaces
 from tests.rig.exporter import Metrics
 
 NOW = 1_790_000_000
@@ -32,14 +58,78 @@ def waiter(name="next", gpus=1, since=NOW - HOUR, **spec):
     return holder(name, gpus, since, on="", **spec)
 
 
-def cluster_report(items, now=NOW, gates=None, complete=True):
-    nodes = tuple(decode_node(json.dumps(item).encode()) for item in items if item["kind"] == "Node")
-    pods = tuple(decoded(item) for item in items if item["kind"] == "Pod")
-    return analyse_cluster(Cluster(nodes, pods, complete), gates or {}, RESOURCES, now, Durations())
+def cluster_of(items, complete=True, departed=()):
+    def records(kind, decode):
+        return tuple(filter(None, (decode(json.dumps(item).encode()) for item in items if item["kind"] == kind)))
+
+    return Cluster(
+        records("Node", decode_node),
+        records("Pod", partial(decode_pod, resources=RESOURCES)),
+        complete,
+        records("Event", decode_scale_up),
+        records("Workload", partial(decode_queued, resources=RESOURCES)),
+        tuple(map(decoded, departed)),
+    )
+
+
+class ClusterRole:
+    def __init__(self):
+        self.now, self.report = NOW, ClusterReport()
+
+    def after(self, seconds, *items, **options):
+        self.now += seconds
+        self.report = analyse_cluster(
+            self.report, cluster_of(items, **options), RESOURCES, self.now, seconds, Durations()
+        )
+        return Metrics(render(cluster_samples(self.report)).decode())
 
 
 def cluster_metrics(*items, **options):
-    return Metrics(render(cluster_samples(cluster_report(items, **options))).decode())
+    return ClusterRole().after(0, *items, **options)
+
+
+def event(pod, reason, message, at=NOW - MINUTE):
+    about = {"kind": "Pod"} | {key: pod["metadata"][key] for key in ("namespace", "name", "uid")}
+    return {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"namespace": about["namespace"], "name": f"{about['name']}.{reason.lower()}"},
+        "involvedObject": about,
+        "type": "Normal",
+        "reason": reason,
+        "message": message,
+        "lastTimestamp": objects.timestamp(at),
+    }
+
+
+def owned(pod, kind, name, api="apps/v1", **labels):
+    pod["metadata"]["ownerReferences"] = [{"apiVersion": api, "kind": kind, "name": name, "controller": True}]
+    pod["metadata"]["labels"] = {key.replace("_", "-"): value for key, value in labels.items()}
+    return pod
+
+
+def sighting(state, idle=0, gpu="GPU-0", at=NOW, **fields):
+    return Sighting("main", NVIDIA, gpu, at, State(state), idle_seconds=idle, **fields)
+
+
+def survey(*items, usage=None, **options):
+    """`usage` has the sightings of each pod, by its name."""
+    cluster = cluster_of(items, **options)
+    seen = {(pod.namespace, pod.name, pod.node): (usage or {}).get(pod.name, ()) for pod in cluster.pods}
+    return Survey(View(cluster, NOW, None if usage is None else Usage(seen)), RESOURCES, Durations())
+
+
+def explained(*items, **options):
+    """What `explain -o json` says of the one waiting pod, and as `text` its whole page on one line."""
+    found = survey(*items, **options)
+    answers = Answers(found, in_namespaces(found, ()), Commands(), None)
+    [answer] = msgspec.json.decode(msgspec.json.encode(answers.document()))["waiting"]
+    write_explanation(page := Page(80), answers, None)
+    return answer | {
+        "text": " ".join(str(page).split()),
+        "reclaim": [pod["pod"] for pod in answer["reclaim"]],
+        "commands": [command for step in answer["next_steps"] for command in step["commands"]],
+    }
 
 
 def process(pod, percent=0, mib=4000, pid=5000):

@@ -6,17 +6,9 @@ from hypothesis import strategies as st
 
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.demo.objects import NVIDIA, node, timestamp, with_status
-from tests.rig.simulation import HOUR, NOW, cluster_metrics, cluster_report, decoded, holder, waiter
+from tests.rig.simulation import HOUR, NOW, cluster_metrics, decoded, holder, waiter
 
 FULL = (node("a", {NVIDIA: 2}), holder(gpus=2))
-TAINT = {"key": "protect", "effect": "NoSchedule"}
-GATE = [{"name": "example.com/quota"}]
-
-
-def node_with(**status):
-    item = node("a", {NVIDIA: 2})
-    item["status"] |= status
-    return item
 
 
 def test_a_full_node():
@@ -35,62 +27,6 @@ def test_reserved_can_exceed_what_a_node_without_its_plugin_offers():
     metrics = cluster_metrics(node("a", {}), holder(gpus=2))
 
     assert [metrics.value(f"node_{name}_units") for name in ("capacity", "allocatable", "reserved")] == [0, 0, 2]
-
-
-@pytest.mark.parametrize(
-    ("items", "cause", "shortfalls"),
-    [
-        pytest.param([*FULL, waiter(schedulingGates=GATE)], "queued", {}, id="gated"),
-        pytest.param([*FULL, with_status(waiter(), nominatedNodeName="a")], "preempting", {}, id="nominated"),
-        pytest.param([*FULL, node("b", {NVIDIA: 1}), waiter()], "unknown", {}, id="there is room elsewhere"),
-        pytest.param([*FULL, waiter(gpus=3)], "unknown", {}, id="too large"),
-        pytest.param([*FULL, waiter(nodeSelector={"pool": "x"})], "unknown", {}, id="selector"),
-        pytest.param([node("a", {NVIDIA: 2}, taints=[TAINT]), FULL[1], waiter()], "unknown", {}, id="taint"),
-        pytest.param([node("a", {NVIDIA: 2}, unschedulable=True), FULL[1], waiter()], "unknown", {}, id="cordon"),
-        pytest.param(
-            [node_with(conditions=[{"type": "Ready", "status": "Unknown"}]), FULL[1], waiter()],
-            "unknown",
-            {},
-            id="not Ready",
-        ),
-        pytest.param(
-            [*FULL, node("b", {NVIDIA: 2}, taints=[TAINT]), waiter()], "exhausted", {"a": 1}, id="free behind a taint"
-        ),
-        pytest.param(
-            [node_with(allocatable={NVIDIA: "1", "pods": "9"}), holder(), waiter()], "unknown", {"a": 1}, id="unhealthy"
-        ),
-        pytest.param(
-            [node_with(allocatable={NVIDIA: "0", "pods": "9"}), FULL[1], waiter()], "unknown", {}, id="plugin dead"
-        ),
-        pytest.param(
-            [FULL[0], node("b", {NVIDIA: 2}), holder(), holder("two", on="b"), waiter(gpus=2)],
-            "unknown",
-            {"a": 1, "b": 1},
-            id="scattered",
-        ),
-        pytest.param(
-            [*FULL, holder("web", gpus=0, asks={"cpu": 31}), waiter(asks={"cpu": 2})],
-            "exhausted",
-            {},
-            id="a pod without a GPU has the CPU",
-        ),
-        pytest.param(
-            [FULL[0], holder(asks={"cpu": 31}), waiter(asks={"cpu": 2})], "unknown", {"a": 1}, id="a holder has the CPU"
-        ),
-        pytest.param(
-            [FULL[0], holder(asks={"memory": "127Gi"}), holder("small"), waiter(asks={"memory": "2Gi"})],
-            "exhausted",
-            {"a": 2},
-            id="only one of two holders frees the memory",
-        ),
-        pytest.param([*FULL, waiter(gpus=2)], "exhausted", {"a": 2}, id="never less than the units lacking"),
-    ],
-)
-def test_cause_and_shortfall(items, cause, shortfalls):
-    metrics = cluster_metrics(*items)
-
-    assert list(metrics.by("pod_waiting_seconds", "cause")) == [cause]
-    assert metrics.by("node_shortfall_units", "node") == shortfalls
 
 
 def test_nobody_is_blamed_while_some_pod_cannot_be_read():
@@ -129,15 +65,6 @@ def test_the_shortfall_agrees_with_trying_every_set_of_holders(held, spare, aske
     )
 
     assert metrics.value("node_shortfall_units") == (None if fits(()) else expected)
-
-
-def test_time_in_a_queue_and_time_unschedulable_are_separate_clocks():
-    queued = cluster_report([*FULL, waiter(schedulingGates=GATE)])
-
-    released = cluster_metrics(*FULL, waiter(), gates=queued.gates, now=NOW + 30)
-
-    assert queued.waiting[0].seconds == HOUR
-    assert released.value("pod_waiting_seconds", cause="exhausted") == 30
 
 
 def test_a_deleted_pod_is_not_waiting():

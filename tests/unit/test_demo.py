@@ -51,14 +51,14 @@ def test_once_prints_every_metric_with_all_its_labels():
 
     assert (result.returncode, result.stderr) == (0, "")
     assert {(s.name, frozenset(s.labels)) for s in Metrics(result.stdout).samples} == {
-        (metric.name, frozenset(metric.labels)) for metric in CATALOGUE
+        (name, frozenset(labels)) for metric in CATALOGUE for name, labels in metric.series().items()
     }
 
 
 def test_serving(programs):
     demo = Exporter(programs, "demo", "demo")
 
-    assert eventually(lambda: "serving/triton-3" in demo.log())
+    assert eventually(lambda: "kubectl -n default delete pod/model-0" in demo.log())
     assert f"curl -s http://{demo.address}/metrics" in demo.log()
     assert [demo.get(path).read() for path in ("/healthz", "/readyz")] == [b"ok\n"] * 2
     assert gzip.decompress(demo.get("/metrics", **{"Accept-Encoding": "gzip"}).read()).startswith(b"# HELP")

@@ -116,7 +116,7 @@ def apply(agent, event):
 
 
 def booked(agent, totals):
-    return sum(total.seconds for total in getattr(agent.report.ledger, totals).values())
+    return sum(total.value for total in getattr(agent.report.ledger, totals).values())
 
 
 @given(st.lists(st.tuples(events, st.sampled_from([0, 0.5, 10, 45, 100])), min_size=10, max_size=30))
@@ -134,7 +134,7 @@ def test_every_gpu_second_lands_in_one_state_and_the_safety_rules_hold(history):
         agent.step(elapsed)
 
         after = agent.report.ledger.seconds
-        added = {key: total.seconds - (before[key].seconds if key in before else 0) for key, total in after.items()}
+        added = {key: total.value - (before[key].value if key in before else 0) for key, total in after.items()}
         assert sum(added.values()) == pytest.approx(CARDS * elapsed)
         assert min(added.values()) >= 0
         held = sum(seconds for (_, namespace, _), seconds in added.items() if namespace)

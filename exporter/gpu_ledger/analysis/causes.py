@@ -1,26 +1,72 @@
-"""Why a pod waits. The first match wins."""
+"""Why a pod waits: the table in docs/states.md, row by row. The first match wins."""
 
-from collections.abc import Sequence
+from gpu_ledger.analysis.demand import Demand
+from gpu_ledger.analysis.messages import Topic
+from gpu_ledger.model import Cause
 
-from gpu_ledger.analysis.fit import Room
-from gpu_ledger.model import Cause, Pod
+_HOLDERS_MATTER = frozenset({Cause.OTHER_RESOURCE, Cause.UNHEALTHY, Cause.FRAGMENTED, Cause.EXHAUSTED})
+# More pods than we saw could only turn the others into one another, or into `exhausted`.
+_WHATEVER_ELSE_RUNS = frozenset(
+    {
+        Cause.TOO_LARGE,
+        Cause.EXHAUSTED,
+        Cause.NOT_ADVERTISED,
+        Cause.NODE_UNAVAILABLE,
+        Cause.TAINT,
+        Cause.SELECTOR,
+        Cause.UNKNOWN_RESOURCE,
+    }
+)
 
 
-def cause_of(pod: Pod, resource: str, eligible: Sequence[Room], *, complete: bool) -> Cause:
-    if pod.gated:
+def cause_of(demand: Demand, resource: str, *, complete: bool) -> Cause:
+    # A gang scheduler keeps a pod that fits waiting until its peers fit too.
+    if demand.scheduling.gates or Topic.QUEUE in demand.cited or (Topic.GANG in demand.cited and demand.has_room):
         return Cause.QUEUED
-    if pod.nominated:
+    if demand.scheduling.nominated:
         return Cause.PREEMPTING
-    if complete and _exhausted(resource, pod.gpus[resource], eligible):
+    if demand.scale_up and demand.scale_up.coming:
+        return Cause.PROVISIONING
+    if Topic.CLAIM in demand.cited:
+        return Cause.CLAIM
+    return _from_state(demand, resource) if complete else Cause.UNKNOWN
+
+
+def certain_cause(demand: Demand, resource: str) -> Cause | None:
+    """With every node in sight and only some pods: an obstacle that is there whatever the other pods are."""
+    cause = _from_state(demand, resource)
+    return cause if cause in _WHATEVER_ELSE_RUNS else None
+
+
+def holders_matter(demand: Demand, cause: Cause) -> bool:
+    """Whether pods leaving could let it in. Not if the scheduler's only complaint is, say, a missing volume."""
+    return cause in _HOLDERS_MATTER and (Topic.PLACEMENT not in demand.cited or Topic.RESOURCE in demand.cited)
+
+
+def _from_state(demand: Demand, resource: str) -> Cause:
+    pod, fleet, reach = demand.pod, demand.fleet, demand.reach
+    units, eligible, offering = pod.gpus[resource], reach.eligible, fleet.offering(resource)
+
+    if demand.has_room:
+        return Cause.PLACEMENT if Topic.PLACEMENT in demand.cited else Cause.UNKNOWN
+    if eligible & fleet.free(resource).at_least(units):
+        return Cause.OTHER_RESOURCE
+    if fleet.with_room(eligible & fleet.free_if_healthy(resource).at_least(units), pod, but=resource):
+        return Cause.UNHEALTHY
+
+    if eligible & offering:
+        if not eligible & fleet.offered(resource).at_least(units):
+            return Cause.TOO_LARGE
+        if fleet.free(resource).total(eligible) >= units:
+            return Cause.FRAGMENTED
         return Cause.EXHAUSTED
-    return Cause.UNKNOWN
 
-
-def _exhausted(resource: str, units: int, eligible: Sequence[Room]) -> bool:
-    """The units are reserved, as opposed to unhealthy, scattered, or never on one node in that number."""
-    room_if_healthy = any(
-        room.node.capacity.get(resource, 0) - room.reserved.get(resource, 0) >= units for room in eligible
-    )
-    large_enough = any(room.node.allocatable.get(resource, 0) >= units for room in eligible)
-    free = sum(max(room.free(resource), 0) for room in eligible)
-    return large_enough and not room_if_healthy and free < units
+    if eligible & fleet.unadvertised(resource):
+        return Cause.NOT_ADVERTISED
+    if offering & reach.matching & reach.unavailable:
+        return Cause.NODE_UNAVAILABLE
+    if offering & reach.matching:
+        return Cause.TAINT
+    if offering:
+        return Cause.SELECTOR
+    return Cause.UNKNOWN_RESOURCE

@@ -1,19 +1,27 @@
-"""The cluster role's analysis: who asks for what, who is stuck, who waits."""
+"""The cluster role's analysis: one step from the last report and the cluster as it is now to the next report."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
-from gpu_ledger.analysis import fit
-from gpu_ledger.analysis.causes import cause_of
+from gpu_ledger.analysis.causes import cause_of, holders_matter
+from gpu_ledger.analysis.demand import Demand, Demands
+from gpu_ledger.analysis.fit import Fleet
 from gpu_ledger.analysis.lifecycle import stuck
+from gpu_ledger.analysis.rejections import Rejections, rejections
 from gpu_ledger.analysis.resources import GpuResources
-from gpu_ledger.analysis.shortfall import shortfall
-from gpu_ledger.model import Cause, Cluster, Durations, Placement, Pod, Verdict
-
-Gates = Mapping[str, float]
-"""When each waiting pod, by UID, was last seen behind a scheduling gate. The API does not record its release."""
+from gpu_ledger.analysis.shortfall import nearest_to_fitting
+from gpu_ledger.analysis.tally import Tally, count
+from gpu_ledger.analysis.waits import (
+    PodClock,
+    WorkloadClock,
+    WorkloadKey,
+    advance_pod_clock,
+    advance_workload_clocks,
+    waited,
+)
+from gpu_ledger.model import Cause, Cluster, Durations, Pod, Queued, Verdict
 
 
 class Request(Struct, frozen=True):
@@ -46,80 +54,94 @@ class Shortfall(Struct, frozen=True):
 
 
 class ClusterReport(Struct, frozen=True):
-    requests: tuple[Request, ...]
-    waiting: tuple[Waiting, ...]
-    supplies: tuple[Supply, ...]
-    shortfalls: tuple[Shortfall, ...]
-    gates: Gates
+    requests: tuple[Request, ...] = ()
+    waiting: tuple[Waiting, ...] = ()
+    workload_waits: Mapping[WorkloadKey, float] = {}
+    queued: tuple[Queued, ...] = ()
+    supplies: tuple[Supply, ...] = ()
+    shortfalls: tuple[Shortfall, ...] = ()
+    rejected: tuple[Rejections, ...] = ()
+    tally: Tally = Tally()
+    pod_clocks: Mapping[str, PodClock] = {}  # by UID
+    workload_clocks: Mapping[WorkloadKey, WorkloadClock] = {}
 
 
 def analyse_cluster(
-    cluster: Cluster, gates: Gates, resources: GpuResources, now: float, durations: Durations
+    last: ClusterReport, cluster: Cluster, resources: GpuResources, now: float, elapsed: float, durations: Durations
 ) -> ClusterReport:
-    rooms = fit.rooms(cluster)
-    asking = [pod for pod in cluster.pods if pod.gpus and not pod.finished]
-    unscheduled = [pod for pod in asking if not pod.node and pod.deadline is None]
-    gates = {pod.uid: now if pod.gated else gates[pod.uid] for pod in unscheduled if pod.gated or pod.uid in gates}
-
+    demands = Demands(cluster, resources, now, durations)
     waiting: list[Waiting] = []
-    nearest: dict[tuple[str, str], Shortfall] = {}
-    for alike in _group_alike(unscheduled):
-        sample = alike[0]
-        eligible = [room for room in rooms if fit.eligible(sample.placement or Placement(), room.node)]
-        for resource in sample.gpus:
-            cause = cause_of(sample, resource, eligible, complete=cluster.complete)
-            group = [Waiting(pod, resource, cause, _waited(pod, gates, now)) for pod in alike]
-            waiting += group
-            if cluster.complete and cause not in (Cause.QUEUED, Cause.PREEMPTING):
-                for found in _shortfalls(min(group, key=_oldest_first), eligible):
-                    key = found.node, resource
-                    nearest[key] = min(nearest.get(key, found), found, key=_nearest_first)
+    blocked: list[tuple[Demand, Waiting]] = []
+    pod_clocks = {}
+    for demand in demands.groups:
+        for resource in demand.pod.gpus:
+            cause = cause_of(demand, resource, complete=cluster.complete)
+            for pod in demand.pods:
+                clock = advance_pod_clock(last.pod_clocks.get(pod.uid), now, queued=cause is Cause.QUEUED)
+                pod_clocks[pod.uid] = clock
+                waiting.append(Waiting(pod, resource, cause, waited(pod, now, clock)))
+            if holders_matter(demand, cause):
+                blocked.append((demand, min(waiting[-len(demand.pods) :], key=_oldest_first)))
 
+    asking = [pod for pod in cluster.pods if pod.gpus]
+    seen = [*cluster.departed, *asking]  # a pod in both is further along in the first
+    longest = _longest_waits(waiting)
+    bound = (pod for pod in seen if pod.node)
+    workload_clocks = advance_workload_clocks(last.workload_clocks, longest, bound, now, durations.replacement_gap)
+
+    queued = tuple(demands.queued_without_pods(cluster))
+    supplies = tuple(_supplies(demands.fleet, resources))
+    waits = [((w.pod.namespace, w.resource, w.cause), w.pod.gpus[w.resource], w.seconds) for w in waiting]
+    waits += [((q.namespace, name, Cause.QUEUED), units, elapsed) for q in queued for name, units in q.gpus.items()]
+    places = ((supply.node, supply.resource) for supply in supplies)
+    misspelt = (pod for demand in demands.groups for pod in demand.pods if not any(n in resources for n in pod.gpus))
     return ClusterReport(
         requests=tuple(
             Request(pod, resource, units, stuck(pod, resource, now, durations) if pod.node else None)
-            for pod in asking
+            for pod in (*asking, *misspelt)
+            if not pod.finished
             for resource, units in pod.gpus.items()
         ),
         waiting=tuple(waiting),
-        supplies=tuple(supply for room in rooms for supply in _supplies(room, resources)),
-        shortfalls=tuple(nearest.values()),
-        gates=gates,
+        workload_waits={key: max(now - workload_clocks[key].since, 0) for key in longest},
+        queued=queued,
+        supplies=supplies,
+        shortfalls=_shortfalls(blocked),
+        rejected=tuple(rejections(asking)),
+        tally=count(last.tally, seen, last.pod_clocks, waits, places, elapsed, durations.counter_retention),
+        pod_clocks=pod_clocks,
+        workload_clocks=workload_clocks,
     )
 
 
-def _group_alike(pods: Sequence[Pod]) -> list[list[Pod]]:
-    """Pods that ask for the same in the same places share one answer."""
-    groups: defaultdict[Hashable, list[Pod]] = defaultdict(list)
-    for pod in pods:
-        groups[frozenset(pod.requests.items()), pod.placement, pod.gated, pod.nominated].append(pod)
-    return list(groups.values())
+def _longest_waits(waiting: Sequence[Waiting]) -> dict[WorkloadKey, float]:
+    longest: dict[WorkloadKey, float] = {}
+    for wait in waiting:
+        if wait.cause is not Cause.QUEUED:
+            key = WorkloadKey(wait.pod.namespace, wait.pod.workload, wait.resource)
+            longest[key] = max(longest.get(key, 0), wait.seconds)
+    return longest
 
 
-def _waited(pod: Pod, gates: Gates, now: float) -> float:
-    since = pod.since if pod.gated else gates.get(pod.uid, pod.since)
-    return 0 if since is None else max(now - since, 0)
-
-
-def _shortfalls(waiting: Waiting, eligible: Sequence[fit.Room]) -> Iterator[Shortfall]:
-    if any(not fit.lacking(waiting.pod, room) for room in eligible):
-        return  # there is room for it, so no holder is what keeps it out
-    for room in eligible:
-        if units := shortfall(waiting.pod, waiting.resource, room):
-            yield Shortfall(room.node.name, waiting.resource, units, waiting)
+def _shortfalls(blocked: Sequence[tuple[Demand, Waiting]]) -> tuple[Shortfall, ...]:
+    together: defaultdict[tuple[Fleet, str], list[tuple[Demand, Waiting]]] = defaultdict(list)
+    for demand, oldest in sorted(blocked, key=lambda pair: _oldest_first(pair[1])):
+        together[demand.fleet, oldest.resource].append((demand, oldest))
+    nearest: dict[tuple[str, str], Shortfall] = {}
+    for (_, resource), pairs in together.items():
+        for room, units, position in nearest_to_fitting([demand for demand, _ in pairs], resource):
+            found = Shortfall(room.node.name, resource, units, pairs[position][1])
+            key = found.node, resource
+            nearest[key] = min(nearest.get(key, found), found, key=lambda s: (s.units, _oldest_first(s.waiting)))
+    return tuple(nearest.values())
 
 
 def _oldest_first(waiting: Waiting) -> tuple[float, str, str]:
     return -waiting.seconds, waiting.pod.namespace, waiting.pod.name
 
 
-def _nearest_first(found: Shortfall) -> tuple[int, float, str, str]:
-    return found.units, *_oldest_first(found.waiting)
-
-
-def _supplies(room: fit.Room, resources: GpuResources) -> Iterator[Supply]:
-    node = room.node
-    for name in {*node.capacity, *node.allocatable, *room.reserved}:
-        if name in resources:
-            amounts = (source.get(name, 0) for source in (node.capacity, node.allocatable, room.reserved))
-            yield Supply(node.name, name, *amounts)
+def _supplies(fleet: Fleet, resources: GpuResources) -> Iterator[Supply]:
+    for room in fleet.rooms:
+        for name in room.gpu_resources(resources):
+            amounts = (source.get(name, 0) for source in (room.node.capacity, room.node.allocatable, room.reserved))
+            yield Supply(room.node.name, name, *amounts)

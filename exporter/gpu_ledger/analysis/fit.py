@@ -1,44 +1,68 @@
-"""Where a pod may run, and what it lacks there."""
+"""What each node has free, and which nodes have room for a pod."""
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cache, cached_property
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from gpu_ledger.model import Amounts, Cluster, Node, Placement, Pod, Requirement, SelectorTerm, Taint, Toleration
-
-_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+from gpu_ledger.analysis.bitsets import Bits, Levels, members, where
+from gpu_ledger.analysis.hardware import offers_none_of_its_gpus
+from gpu_ledger.analysis.resources import GpuResources
+from gpu_ledger.model import Amounts, Cluster, Node, Pod
 
 
 class Room(Struct, frozen=True):
     """A node, and what the scheduler counts against it."""
 
     node: Node
-    holders: tuple[Pod, ...]
+    pods: tuple[Pod, ...]
     reserved: Amounts
+
+    @property
+    def holders(self) -> list[Pod]:
+        return [pod for pod in self.pods if pod.gpus]
+
+    def offered(self, resource: str) -> int:
+        return self.node.allocatable.get(resource, 0)
 
     def free(self, resource: str) -> int:
         """Negative when devices went away under running pods."""
         return self.node.allocatable.get(resource, 0) - self.reserved.get(resource, 0)
+
+    def unhealthy(self, resource: str) -> int:
+        return max(self.node.capacity.get(resource, 0) - self.offered(resource), 0)
+
+    def gpu_resources(self, resources: GpuResources) -> list[str]:
+        return sorted(
+            name for name in {*self.node.capacity, *self.node.allocatable, *self.reserved} if name in resources
+        )
+
+    def counting(self, pods: Iterable[Pod], sign: int = 1) -> "Room":
+        """With these pods' requests reserved as well or, for -1, released."""
+        return replace(self, reserved=_add(dict(self.reserved), pods, sign))
 
 
 def footprint(pod: Pod) -> Amounts:
     return {**pod.requests, "pods": 1}
 
 
+def _add(totals: dict[str, int], pods: Iterable[Pod], sign: int = 1) -> Amounts:
+    for pod in pods:
+        for name, amount in footprint(pod).items():
+            totals[name] = totals.get(name, 0) + sign * amount
+    return totals
+
+
 def rooms(cluster: Cluster) -> list[Room]:
+    """In the order of the nodes' names, which gives each its position in a set of bits."""
     bound: defaultdict[str, list[Pod]] = defaultdict(list)
     for pod in cluster.pods:
         if pod.node and not pod.finished:
             bound[pod.node].append(pod)
-    result = []
-    for node in cluster.nodes:
-        reserved: Counter[str] = Counter()
-        for pod in bound[node.name]:
-            reserved.update(footprint(pod))
-        result.append(Room(node, tuple(pod for pod in bound[node.name] if pod.gpus), reserved))
-    return result
+    nodes = sorted(cluster.nodes, key=lambda node: node.name)
+    return [Room(node, tuple(bound[node.name]), _add({}, bound[node.name])) for node in nodes]
 
 
 def lacking(pod: Pod, room: Room) -> Amounts:
@@ -46,43 +70,36 @@ def lacking(pod: Pod, room: Room) -> Amounts:
     return {name: lack for name, amount in footprint(pod).items() if (lack := amount - room.free(name)) > 0}
 
 
-def eligible(placement: Placement, node: Node) -> bool:
-    return (
-        all(node.labels.get(key) == value for key, value in placement.selector)
-        and (placement.affinity is None or any(_matches(term, node) for term in placement.affinity))
-        and all(
-            any(_tolerates(toleration, taint) for toleration in placement.tolerations)
-            for taint in node.taints
-            if taint.effect in ("NoSchedule", "NoExecute")
+class Fleet:
+    """The rooms, with an index for each question, made when it is first asked."""
+
+    def __init__(self, rooms: Sequence[Room], resources: GpuResources) -> None:
+        self.rooms = rooms
+        self._resources = resources
+        self.tainted = cache(lambda key: where(any(t.key == key for t in room.node.taints) for room in rooms))
+        self.free = cache(lambda name: Levels(room.free(name) for room in rooms))
+        self.offered = cache(lambda name: Levels(room.offered(name) for room in rooms))
+        self.unhealthy = cache(lambda name: where(room.unhealthy(name) for room in rooms))
+        self.free_if_healthy = cache(lambda name: Levels(room.free(name) + room.unhealthy(name) for room in rooms))
+        self.unadvertised = cache(
+            lambda name: where(offers_none_of_its_gpus(room.node, name, resources) for room in rooms)
         )
-    )
 
+    @cached_property
+    def gpu_names(self) -> set[str]:
+        """Those that some node offers."""
+        offered = {name for room in self.rooms for name, amount in room.node.allocatable.items() if amount}
+        return {name for name in offered if name in self._resources}
 
-def _matches(term: SelectorTerm, node: Node) -> bool:
-    return (
-        bool(term.match_expressions or term.match_fields)
-        and all(_meets(requirement, node.labels) for requirement in term.match_expressions)
-        and all(_meets(requirement, {"metadata.name": node.name}) for requirement in term.match_fields)
-    )
+    def offering(self, resource: str) -> Bits:
+        return self.offered(resource).at_least(1)
 
+    def with_room(self, nodes: Bits, pod: Pod, but: str = "") -> Bits:
+        """Those of the nodes that have enough free of all that the pod asks for, `but` one resource."""
+        for name, amount in footprint(pod).items():
+            if name != but:
+                nodes &= self.free(name).at_least(amount)
+        return nodes
 
-def _meets(requirement: Requirement, labels: Mapping[str, str]) -> bool:
-    value = labels.get(requirement.key)
-    match requirement.operator, requirement.values:
-        case "In", values:
-            return value in values
-        case "NotIn", values:
-            return value not in values
-        case "Exists", _:
-            return value is not None
-        case "DoesNotExist", _:
-            return value is None
-        case ("Gt" | "Lt") as operator, (bound,) if value and _INTEGER.fullmatch(value) and _INTEGER.fullmatch(bound):
-            return int(value) > int(bound) if operator == "Gt" else int(value) < int(bound)
-    return False
-
-
-def _tolerates(toleration: Toleration, taint: Taint) -> bool:
-    if toleration.effect not in ("", taint.effect) or toleration.key not in ("", taint.key):
-        return False
-    return toleration.operator == "Exists" or (toleration.operator in ("", "Equal") and toleration.value == taint.value)
+    def select(self, nodes: Bits) -> list[Room]:
+        return [self.rooms[position] for position in members(nodes)]

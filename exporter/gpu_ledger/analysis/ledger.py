@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from gpu_ledger.analysis.cards import Inventory
+from gpu_ledger.analysis.counters import Total, add
 from gpu_ledger.analysis.holders import Holding
 from gpu_ledger.analysis.lifecycle import init_running
 from gpu_ledger.analysis.use import filled, working_for
@@ -26,11 +26,6 @@ class Entry(Struct, frozen=True):
     namespace: str = ""
     workload: Workload = _NOBODY
     utilization: float | None = None
-
-
-class Total(NamedTuple):
-    seconds: float = 0
-    unmoved_for: float = 0
 
 
 class Ledger(Struct, frozen=True):
@@ -101,22 +96,8 @@ def book(ledger: Ledger, entries: Iterable[Entry], elapsed: float, *, watched: b
         if watched and entry.verdict.wasting:
             wasted[account] += entry.gpus * elapsed
     return Ledger(
-        _add(ledger.seconds, seconds, elapsed, retention),
-        _add(ledger.busy, busy, elapsed, retention),
-        _add(ledger.wasted, wasted, elapsed, retention),
+        add(ledger.seconds, seconds, elapsed, retention),
+        add(ledger.busy, busy, elapsed, retention),
+        add(ledger.wasted, wasted, elapsed, retention),
         frozenset(accounts),
     )
-
-
-_Key = TypeVar("_Key")
-
-
-def _add(
-    totals: Mapping[_Key, Total], amounts: Mapping[_Key, float], elapsed: float, retention: float
-) -> dict[_Key, Total]:
-    kept = {
-        key: Total(total.seconds, total.unmoved_for + elapsed)
-        for key, total in totals.items()
-        if total.unmoved_for + elapsed < retention
-    }
-    return kept | {key: Total(totals.get(key, Total()).seconds + amount) for key, amount in amounts.items()}

@@ -53,7 +53,7 @@ def by_status(pod: Pod, container: Container, resource: str, now: float, duratio
     if pod.deadline is not None:
         overdue = now > pod.deadline + durations.terminating_grace
         return Verdict(State.TERMINATING, "overdue" if overdue else "", wasting=overdue)
-    if reason := _failure(container, now) or _blocking_failure(pod, container, now):
+    if reason := failure(container, now) or _blocking_failure(pod, container, now):
         return Verdict(State.FAILING, reason, wasting=True)
 
     in_grace = pod.since is None or now - pod.since <= durations.starting_grace
@@ -63,6 +63,8 @@ def by_status(pod: Pod, container: Container, resource: str, now: float, duratio
         return Verdict(State.INIT_ONLY, wasting=True)
     if done(container) or (container.running and container.ready):
         return None
+    if pod.phase != "Pending" and not (container.running or container.waiting_reason or container.exit):
+        return None  # its status is missing, as from a dump that someone has trimmed
     # The kubelet lends a later container's devices to the init containers before it.
     if container.running or init_running(pod, resource):
         return Verdict(State.STARTING) if in_grace else None
@@ -82,7 +84,11 @@ def stuck(pod: Pod, resource: str, now: float, durations: Durations) -> Verdict 
     return min(wasting, key=lambda verdict: list(State).index(verdict.state), default=None)
 
 
-def _failure(container: Container, now: float) -> str:
+def may_be_failing(container: Container) -> bool:
+    return container.waiting_reason in _FAILING_REASONS or container.restarts >= _LOOP_RESTARTS
+
+
+def failure(container: Container, now: float) -> str:
     if container.waiting_reason in _FAILING_REASONS:
         return container.waiting_reason
     return "CrashLoopBackOff" if _between_backoffs(container, now) else ""
@@ -109,7 +115,7 @@ def _blocking_failure(pod: Pod, container: Container, now: float) -> str:
     # Once the pod is initialised, a crashing sidecar holds nothing up.
     blockers = (ContainerKind.INIT,) if pod.initialized else (ContainerKind.INIT, ContainerKind.SIDECAR)
     for earlier in pod.containers[: pod.containers.index(container)]:
-        if earlier.kind in blockers and (reason := _failure(earlier, now)):
+        if earlier.kind in blockers and (reason := failure(earlier, now)):
             return reason
     return ""
 

@@ -3,14 +3,12 @@
 from msgspec import Struct
 
 from gpu_ledger.analysis.cards import take_inventory, worth_remembering
+from gpu_ledger.analysis.counters import LONGEST_WATCHED_STEP
 from gpu_ledger.analysis.holders import Holding, join
 from gpu_ledger.analysis.idle import Clocks, advance_clocks, clock_key
 from gpu_ledger.analysis.ledger import Ledger, book, divide
 from gpu_ledger.analysis.use import RecentWork, note_work
 from gpu_ledger.model import IDLE, Card, Durations, NodeFacts
-
-LONGEST_WATCHED_STEP = 60.0
-"""A longer time between two readings means that the agent was paused, and saw nothing."""
 
 
 class NodeReport(Struct, frozen=True):

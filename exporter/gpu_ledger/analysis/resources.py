@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterable
+from difflib import get_close_matches
 from fnmatch import translate
+from functools import lru_cache
 
 DEFAULT_PATTERNS = (
     "nvidia.com/gpu",
@@ -24,3 +26,10 @@ class GpuResources:
 
     def __contains__(self, name: str) -> bool:
         return self._pattern.match(name) is not None
+
+
+@lru_cache(maxsize=1024)
+def resembles_a_gpu(name: str) -> bool:
+    """For a name that no node has: whether it is likely to be a GPU's, misspelt."""
+    name = name[:100].lower()
+    return "gpu" in name or bool(get_close_matches(name, (*DEFAULT_PATTERNS, "nvidia.com/mig-1g.5gb"), cutoff=0.85))

@@ -1,32 +1,72 @@
-"""How many units must leave a node for a waiting pod to fit, whichever holders they belong to."""
+"""How many units must leave a node for a waiting pod to fit, whichever holders they belong to.
 
-from collections.abc import Iterable
+Alert rules know only how many units are reclaimable, not whose CPU and memory go with them. So a number of units
+counts as enough only if every set of holders with that many units frees enough.
+"""
 
-from gpu_ledger.analysis.fit import Room, footprint, lacking
-from gpu_ledger.model import Pod
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
+
+from gpu_ledger.analysis.bitsets import Bits, Levels, by_key, members
+from gpu_ledger.analysis.demand import Demand
+from gpu_ledger.analysis.fit import Room, footprint
 
 
-def shortfall(pod: Pod, resource: str, room: Room) -> int | None:
-    """None when the pod fits already, or would not fit even with every holder gone.
+def nearest_to_fitting(demands: Sequence[Demand], resource: str) -> Iterator[tuple[Room, int, int]]:
+    """For each room, the fewest units that let some demand in, and the position of the first such demand.
 
-    Alert rules know only how many units are reclaimable, not whose CPU and memory go with them. So this is the
-    worst case: one more than the largest set of holders that could leave without making room.
+    The demands share one fleet, and none of them fits anywhere now.
     """
-    lacks = lacking(pod, room)
-    if not lacks:
+    asks = [footprint(demand.pod) for demand in demands]
+    needs = {name: Levels(ask.get(name, 0) for ask in asks) for name in {name for ask in asks for name in ask}}
+    wanting: defaultdict[int, Bits] = defaultdict(int)
+    for nodes, positions in by_key(enumerate(demand.reach.eligible for demand in demands)).items():
+        for node in members(nodes):
+            wanting[node] |= positions
+
+    for node, candidates in wanting.items():
+        room = demands[0].fleet.rooms[node]
+        if found := _shortfall(room, resource, candidates, needs):
+            yield room, *found
+
+
+def _shortfall(room: Room, resource: str, candidates: Bits, needs: Mapping[str, Levels]) -> tuple[int, int] | None:
+    holders = [(pod.gpus[resource], footprint(pod)) for pod in room.pods if resource in pod.gpus]
+    if not holders:
         return None
-    holders = [(held.gpus[resource], footprint(held)) for held in room.holders if resource in held.gpus]
-    units = max(lacks.get(resource, 0), 1)
-    for name, lack in lacks.items():
-        if name != resource:
-            units = max(units, 1 + _most_units_freeing_less(lack, ((u, frees.get(name, 0)) for u, frees in holders)))
-    return units if units <= sum(held for held, _ in holders) else None
+    freed = {
+        name: _least_freed((units, frees.get(name, 0)) for units, frees in holders)
+        for name in needs.keys() - {resource}
+    }
+    freed[resource] = lambda units: units
+
+    def let_in(units: int) -> Bits:
+        fitting = candidates
+        for name, levels in needs.items():
+            fitting &= ~levels.at_least(max(room.free(name) + freed[name](units), 0) + 1)
+        return fitting
+
+    held = sum(units for units, _ in holders)
+    if not let_in(held):
+        return None
+    fewest = bisect_left(range(held), True, lo=1, key=lambda units: bool(let_in(units)))
+    return fewest, next(members(let_in(fewest)))
 
 
-def _most_units_freeing_less(lack: int, holders: Iterable[tuple[int, int]]) -> int:
-    least_freed = {0: 0}  # by the number of units that leave
-    for units, frees in holders:
-        for total, freed in list(least_freed.items()):
-            if freed + frees < least_freed.get(total + units, lack):
-                least_freed[total + units] = freed + frees
-    return max(least_freed)
+def _least_freed(holders: Iterable[tuple[int, int]]) -> Callable[[int], int]:
+    """From each holder's units and amount: the least that is freed when holders with at least so many units leave."""
+    by_size: defaultdict[int, list[int]] = defaultdict(list)
+    for units, amount in holders:
+        by_size[units].append(amount)
+    exactly = {0: 0}
+    for size, amounts in by_size.items():
+        before, exactly = exactly, {}
+        for count, cheapest in enumerate(accumulate(sorted(amounts), initial=0)):
+            for total, freed in before.items():
+                key = total + count * size
+                exactly[key] = min(exactly.get(key, freed + cheapest), freed + cheapest)
+    totals = sorted(exactly)
+    at_least = [*accumulate((exactly[total] for total in reversed(totals)), min)][::-1]
+    return lambda units: at_least[bisect_left(totals, units)]

@@ -27,3 +27,8 @@ def workload_of(pod: str, controller: Workload | None, labels: Mapping[str, str]
     if scheduled and created is not None and abs(created - int(scheduled[2]) * 60) < _YEAR:
         return Workload("CronJob", scheduled[1])
     return controller
+
+
+def revision_of(labels: Mapping[str, str]) -> str:
+    """Differs between the old and the new pods of a rolling update."""
+    return next((labels[label] for label in (*_HASH_LABELS, "controller-revision-hash") if label in labels), "")

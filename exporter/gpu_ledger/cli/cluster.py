@@ -19,9 +19,10 @@ def start(settings: Settings, stack: ExitStack) -> ClusterRole:
     client = Client(settings.kubeconfig, settings.context)
     client.connect()  # without credentials this role could never say anything, so stop now
     watch = stack.enter_context(closing(ClusterWatch(client, settings.resources)))
-    watch.wait(None if settings.once else settings.source_timeout)
+    watch.start(None if settings.once else settings.source_timeout)
     return ClusterRole(watch, settings.resources, settings.durations, time)
 
 
 def _start_from_dumps(settings: Settings, _: ExitStack) -> ClusterRole:
-    return ClusterRole(Dump(settings.dumps, settings.resources), settings.resources, settings.durations, time)
+    dump = Dump(settings.dumps, settings.resources)
+    return ClusterRole(dump, settings.resources, settings.durations, clock=dump)

@@ -28,7 +28,7 @@ def start(settings: Settings, stack: ExitStack) -> NodeRole:
     nvml = Nvml(settings.nvml_library, _path(settings.proc_root), _path(settings.sys_root), timeout)
     for source in (pods, kubelet, nvml):
         stack.callback(source.close)
-    pods.wait(timeout)
+    pods.start(timeout)
 
     default_state = f"{os.environ.get('XDG_STATE_HOME') or '~/.local/state'}/gpu-ledger/{name}.json"
     state = StateFile(_path(settings.state_file or default_state), read_only=settings.once)

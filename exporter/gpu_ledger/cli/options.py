@@ -1,19 +1,32 @@
 """Every setting, declared once for the flags, the environment, the file and docs/configuration.md."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from gpu_ledger.cli import values
+from gpu_ledger.model import State
 
 COMMANDS = {
     "node": "Export who holds this node's GPUs, and whether they use them.",
     "cluster": "Export who asks for GPUs, who is stuck on them and who waits.",
     "all": "Run both roles in one process, for a one-node cluster.",
+    "status": "Show who holds which GPU, in what state, and who waits.",
+    "explain": "Say why a pod waits for a GPU, who is in its way, and what to do.",
     "demo": "Run the real exporter over a simulated cluster. Needs no GPU, cluster or network.",
 }
 _EVERY = tuple(COMMANDS)
-_API = ("node", "cluster", "all")
+_EXPORTERS = ("node", "cluster", "all", "demo")
+_QUESTIONS = ("status", "explain")
+_ROLES = ("node", "cluster", "all")
+_API = (*_ROLES, *_QUESTIONS)
 _NODE = ("node", "all")
+
+
+def program() -> str:
+    """Our name, as the user typed it."""
+    return "kubectl gpu-ledger" if Path(sys.argv[0]).stem == "kubectl-gpu_ledger" else "gpu-ledger"
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,8 @@ class Option:
     default: str | None
     help: str
     repeatable: bool = False
+    short: str = ""
+    secret: bool = False  # never shown in a message
 
     @property
     def variable(self) -> str:
@@ -33,11 +48,11 @@ class Option:
 
 OPTIONS = (
     Option("config", "FILE", _EVERY, values.path, None, "A YAML file of settings."),
-    Option("once", "", _EVERY, values.boolean, "false", "Print one exposition and exit."),
+    Option("once", "", _EXPORTERS, values.boolean, "false", "Print one exposition and exit."),
     Option(
         "listen",
         "HOST:PORT",
-        _EVERY,
+        _EXPORTERS,
         values.address,
         "127.0.0.1:9842",
         "Where to serve /metrics, /healthz and /readyz. An empty host means every address.",
@@ -54,7 +69,7 @@ OPTIONS = (
     Option(
         "from",
         "FILE",
-        ("cluster",),
+        ("cluster", *_QUESTIONS),
         values.path,
         None,
         "Read the output of `kubectl get nodes,pods -A -o json` (or yaml) instead of a server. - is standard input.",
@@ -94,7 +109,7 @@ OPTIONS = (
     Option(
         "interval",
         "DURATION",
-        _EVERY,
+        (*_EXPORTERS, "status"),
         values.duration_between("50ms", "10s"),
         "2s",
         "The time between readings, at most 10s: the driver keeps its samples only briefly.",
@@ -102,7 +117,7 @@ OPTIONS = (
     Option(
         "source-timeout",
         "DURATION",
-        _API,
+        _ROLES,
         values.duration_between("100ms", "20s"),
         "10s",
         "How long to wait for NVML or the kubelet, and at start-up for the API server.",
@@ -142,9 +157,97 @@ OPTIONS = (
     Option(
         "counter-retention",
         "DURATION",
-        _NODE,
+        _ROLES,
         values.duration_between("1s", "365d"),
         "1h",
         "A counter series that has not moved for this long is dropped.",
+    ),
+    Option(
+        "provisioning-window",
+        "DURATION",
+        ("cluster", "all", *_QUESTIONS),
+        values.duration,
+        "15m",
+        "How long an autoscaler is believed after it says that it is adding a node for a pod.",
+    ),
+    Option(
+        "replacement-gap",
+        "DURATION",
+        ("cluster", "all"),
+        values.duration,
+        "5m",
+        "A workload's wait goes on if its pending pod is replaced within this time.",
+    ),
+    Option(
+        "idle-allowance",
+        "DURATION",
+        _QUESTIONS,
+        values.duration,
+        "1h",
+        "How long a holder may be idle before it is reclaimable. Give the alert rules the same.",
+    ),
+    Option("output", "FORMAT", _QUESTIONS, values.one_of("text", "json"), "text", "text or json.", short="o"),
+    Option(
+        "namespace",
+        "NAME",
+        _QUESTIONS,
+        values.namespace,
+        None,
+        "Only this namespace's pods. Holders in the way of a waiting pod are still looked for everywhere.",
+        repeatable=True,
+        short="n",
+    ),
+    Option("node", "NAME", ("status",), values.node_name, None, "Only this node.", repeatable=True),
+    Option(
+        "state",
+        "STATE",
+        ("status",),
+        values.one_of(*State, "idle", "wasting", "waiting"),
+        None,
+        "Only rows in this state, which may also be idle, wasting or waiting.",
+        repeatable=True,
+    ),
+    Option("watch", "", ("status",), values.boolean, "false", "Keep the table current, until Ctrl-C.", short="w"),
+    Option("all", "", ("explain",), values.boolean, "false", "Leave nothing out of long lists."),
+    Option(
+        "prometheus-url",
+        "URL",
+        _QUESTIONS,
+        values.url,
+        None,
+        "A Prometheus that scrapes the agents, to tell who uses their GPUs.",
+        secret=True,
+    ),
+    Option(
+        "prometheus-token",
+        "TOKEN",
+        _QUESTIONS,
+        values.header,
+        None,
+        "A bearer token. Other users can see a flag, so prefer the environment or the file.",
+        secret=True,
+    ),
+    Option("prometheus-token-file", "FILE", _QUESTIONS, values.path, None, "A file that holds the bearer token."),
+    Option(
+        "prometheus-basic-auth",
+        "USER:PASSWORD",
+        _QUESTIONS,
+        values.credentials,
+        None,
+        "Basic authentication, which may also be given in the URL.",
+        secret=True,
+    ),
+    Option(
+        "prometheus-ca", "FILE", _QUESTIONS, values.path, None, "The PEM certificates to trust, if not the system's."
+    ),
+    Option("prometheus-tenant", "NAME", _QUESTIONS, values.header, None, "Sent as X-Scope-OrgID, for Mimir or Cortex."),
+    Option(
+        "prometheus-label",
+        "NAME=VALUE",
+        _QUESTIONS,
+        values.label,
+        None,
+        "A label that picks this cluster's series from a store that holds several, such as cluster=prod.",
+        repeatable=True,
     ),
 )

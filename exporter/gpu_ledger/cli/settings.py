@@ -11,11 +11,19 @@ from gpu_ledger.cli.options import OPTIONS, Option
 from gpu_ledger.errors import LedgerError, UsageError
 from gpu_ledger.model import Durations
 from gpu_ledger.sources.documents import parse_yaml, read_text
+from gpu_ledger.views.words import listing
 
 MAX_CONFIG_MIB = 1
 _BY_NAME = {option.name: option for option in OPTIONS}
 _KEYS = [name for name in _BY_NAME if name != "config"]
 _BY_VARIABLE = {option.variable: option for option in OPTIONS}
+_PLURALS = {
+    "from": "dumps",
+    "namespace": "namespaces",
+    "node": "nodes",
+    "state": "states",
+    "prometheus_label": "prometheus_labels",
+}
 # Kubernetes puts these in every pod of a namespace that has a Service called gpu-ledger or gpu-ledger-….
 _SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT(_.+)?|PORT_[0-9]+_(TCP|UDP|SCTP)(_.+)?)")
 
@@ -37,6 +45,20 @@ class Settings:
     interval: float
     source_timeout: float
     durations: Durations
+    output: str
+    namespaces: tuple[str, ...]
+    nodes: tuple[str, ...]
+    states: tuple[str, ...]
+    watch: bool
+    all: bool
+    prometheus_url: str | None
+    prometheus_token: str | None
+    prometheus_token_file: str | None
+    prometheus_basic_auth: str | None
+    prometheus_ca: str | None
+    prometheus_tenant: str | None
+    prometheus_labels: tuple[tuple[str, str], ...]
+    subject: str | None = None  # what `explain` is asked about
 
 
 def resolve(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Settings:
@@ -47,9 +69,10 @@ def resolve(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Setting
         given = _from_file(given.pop("config")) | given
     defaults = _parse((option, option.default, option.name) for option in OPTIONS)
     found: dict[str, Any] = {name.replace("-", "_"): given.get(name, defaults.get(name)) for name in _KEYS}
-    dumps, extra = found.pop("from") or (), found.pop("gpu_resource") or ()
+    lists: dict[str, Any] = {plural: found.pop(name) or () for name, plural in _PLURALS.items()}
+    resources = GpuResources(found.pop("gpu_resource") or ())
     durations = Durations(**{name: found.pop(name) for name in Durations.__struct_fields__})
-    return Settings(dumps=dumps, resources=GpuResources(extra), durations=durations, **found)
+    return Settings(resources=resources, durations=durations, **lists, **found)
 
 
 def _from_environment(environment: Mapping[str, str]) -> dict[str, Any]:
@@ -96,7 +119,8 @@ def _parse(entries: Iterable[tuple[Option, Any, str]]) -> dict[str, Any]:
                 try:
                     results.append(option.parse(item.strip()))
                 except ValueError as error:
-                    raise UsageError(f"{origin}: bad value {item[:100]!r}: {error}") from None
+                    shown = "" if option.secret else f" {item[:100]!r}"
+                    raise UsageError(f"{origin}: bad value{shown}: {error}") from None
         if results:
             parsed[option.name] = tuple(results) if option.repeatable else results[0]
     return parsed
@@ -105,4 +129,4 @@ def _parse(entries: Iterable[tuple[Option, Any, str]]) -> dict[str, Any]:
 def suggest(word: str, known: Iterable[str]) -> str:
     choices = sorted(known)
     close = difflib.get_close_matches(word[:100], choices, n=1, cutoff=0.7)
-    return f" Did you mean {close[0]}?" if close else f" The choices are {', '.join(choices)}."
+    return f" Did you mean {close[0]}?" if close else f" The choices are {listing(choices, 40)}."

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from urllib.parse import urlsplit
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?(ms|[smhd]) ?"
@@ -54,3 +55,49 @@ def path(text: str) -> str:
     if not text.isprintable():
         raise ValueError("expected a path without control characters")
     return text
+
+
+def namespace(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", text):
+        raise ValueError("expected a namespace's name: lower case, digits and '-'")
+    return text
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if (choice := text.lower().replace("-", "_")) not in choices:
+            raise ValueError(f"expected one of {', '.join(choices)}")
+        return choice
+
+    return parse
+
+
+def url(text: str) -> str:
+    expected = ValueError("expected a URL without a query, such as http://localhost:9090")
+    try:
+        parts = urlsplit(text)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        raise expected from None
+    if not usable or parts.query or parts.fragment or not re.fullmatch(r"[!-~]+", text):
+        raise expected
+    return text
+
+
+def header(text: str) -> str:
+    if not (text.isascii() and text.isprintable()):
+        raise ValueError("expected one line of ASCII")
+    return text
+
+
+def credentials(text: str) -> str:
+    if ":" not in text:
+        raise ValueError("expected USER:PASSWORD")
+    return text
+
+
+def label(text: str) -> tuple[str, str]:
+    match = re.fullmatch(r"""([A-Za-z_][A-Za-z0-9_]*)=(?:"([^"]*)"|([^~].*|))""", text)
+    if match is None:
+        raise ValueError("expected a label and its exact value, such as cluster=prod")
+    return match[1], match[2] or match[3] or ""

@@ -50,7 +50,12 @@ def pod(path: str, asks: dict[str, Any], since: float, on: str = "", deployment:
     if deployment:
         metadata["labels"] = {"pod-template-hash": _TEMPLATE_HASH}
         metadata["ownerReferences"] = [
-            {"kind": "ReplicaSet", "name": f"{deployment}-{_TEMPLATE_HASH}", "controller": True}
+            {
+                "apiVersion": "apps/v1",
+                "kind": "ReplicaSet",
+                "name": f"{deployment}-{_TEMPLATE_HASH}",
+                "controller": True,
+            }
         ]
     spec = {"containers": [container("main", asks)], **spec}
     scheduled = {"type": "PodScheduled", "status": str(bool(on)), "lastTransitionTime": timestamp(since)}
@@ -61,6 +66,46 @@ def pod(path: str, asks: dict[str, Any], since: float, on: str = "", deployment:
     else:
         scheduled["reason"] = "Unschedulable"
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": status}
+
+
+def told(pod: Object, message: str) -> Object:
+    """With the scheduler's message."""
+    return with_status(pod, conditions=[pod["status"]["conditions"][0] | {"message": message}])
+
+
+def crash_looping(pod: Object) -> Object:
+    """Ever since it was bound."""
+    [scheduled] = pod["status"]["conditions"]
+    unready = scheduled | {"type": "Ready", "status": "False"}
+    return with_status(pod, waiting("main", "CrashLoopBackOff", 390), conditions=[scheduled, unready])
+
+
+def rejected(pod: Object, resource: str) -> Object:
+    message = (
+        f"Pod was rejected: Allocate failed due to requested number of devices unavailable for {resource}. "
+        "Requested: 1, Available: 0, which is unexpected"
+    )
+    return with_status(pod, phase="Failed", reason="UnexpectedAdmissionError", message=message, containerStatuses=[])
+
+
+def queued_job(path: str, pods: int, asks: dict[str, Any], since: float, queue: str, message: str = "") -> Object:
+    """The Workload that Kueue makes for a suspended Job."""
+    namespace, name = path.split("/")
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": stable_uuid(path), "controller": True}
+    template = {"spec": {"containers": [container("main", asks)]}}
+    waiting = {"type": "QuotaReserved", "status": "False", "reason": "Pending", "message": message}
+    return {
+        "apiVersion": "kueue.x-k8s.io/v1beta2",
+        "kind": "Workload",
+        "metadata": {
+            "namespace": namespace,
+            "name": f"job-{name}",
+            "creationTimestamp": timestamp(since),
+            "ownerReferences": [owner],
+        },
+        "spec": {"queueName": queue, "podSets": [{"name": "main", "count": pods, "template": template}]},
+        "status": {"conditions": [waiting | {"lastTransitionTime": timestamp(since)}]},
+    }
 
 
 def with_status(pod: Object, *containers: Object, **status: Any) -> Object:

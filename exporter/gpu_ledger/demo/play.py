@@ -6,14 +6,19 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from gpu_ledger.analysis.node import LONGEST_WATCHED_STEP
+from gpu_ledger.analysis.counters import LONGEST_WATCHED_STEP
 from gpu_ledger.analysis.resources import GpuResources
+from gpu_ledger.analysis.survey import Survey
 from gpu_ledger.demo import scenes
 from gpu_ledger.demo.objects import NVIDIA, stable_uuid
-from gpu_ledger.metrics.collect import Sample
-from gpu_ledger.model import HOST, Allocations, Assignment, Card, Cluster, Device, Durations, Health, Pod, Process
+from gpu_ledger.metrics.catalogue import POD_STATE, Metric
+from gpu_ledger.metrics.collect import Sample, node_samples
+from gpu_ledger.model import HOST, Allocations, Assignment, Card, Cluster, Device, Durations, Health, Pod, Process, View
 from gpu_ledger.roles import Clock, ClusterRole, NodeRole
-from gpu_ledger.sources.kubernetes.decode import decode_node, decode_pod
+from gpu_ledger.sources.kubernetes.decode import decode_node
+from gpu_ledger.sources.kubernetes.kueue import decode_queued
+from gpu_ledger.sources.kubernetes.pods import decode_pod
+from gpu_ledger.sources.prometheus.usage import Series, usage_from
 
 _Value = TypeVar("_Value")
 _MIB = 2**20
@@ -24,6 +29,7 @@ class _Feed(Generic[_Value]):
     """A source that gives what the play last put in it."""
 
     buffered = True
+    optional_health = ()
 
     def __init__(self, source: str, value: _Value) -> None:
         self._value = value
@@ -107,12 +113,28 @@ class Play:
     def step(self) -> Iterable[Sample]:
         return self._step_to(self._clock.monotonic() - self._began)
 
+    def survey(self) -> Survey:
+        """What the command line would see now, with a Prometheus that has just scraped the agents."""
+        samples = [sample for agent in self.agents for sample in node_samples(agent.name, agent.report)]
+
+        def series(metric: Metric) -> Series:
+            found = (sample for sample in samples if sample.metric is metric)
+            return [(dict(zip(metric.labels, s.labels, strict=True)), s.value) for s in found if s.value is not None]
+
+        usage = usage_from([(labels, self.time()) for labels, _ in series(POD_STATE)], series)
+        cluster = self._api.read()
+        assert cluster
+        return Survey(View(cluster, self.time(), usage), self._resources, Durations())
+
     def _step_to(self, elapsed: float) -> Iterable[Sample]:
         self._elapsed = elapsed
         scene = scenes.scene(self._epoch, elapsed)
         nodes = tuple(decode_node(msgspec.json.encode(node)) for node in scene.nodes)
         pods = [(decode_pod(msgspec.json.encode(pod), self._resources), load) for pod, load in scene.pods]
-        self._api.put(Cluster(nodes, tuple(pod for pod, _ in pods)), self.time())
+        queued = (decode_queued(msgspec.json.encode(work), self._resources) for work in scene.queued)
+        self._api.put(Cluster(nodes, tuple(pod for pod, _ in pods), queued=tuple(filter(None, queued))), self.time())
         for machine in self._machines:
-            machine.run([(pod, load) for pod, load in pods if pod.node == machine.agent.name], self.time())
+            machine.run(
+                [(pod, load) for pod, load in pods if pod.node == machine.agent.name and not pod.finished], self.time()
+            )
         return chain(self.cluster.step(), *(agent.step() for agent in self.agents))

@@ -1,8 +1,22 @@
 """What happens in the simulated cluster, act by act."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpu_ledger.demo.objects import NVIDIA, Object, container, exited, node, pod, waiting, with_status
+from gpu_ledger.demo.objects import (
+    NVIDIA,
+    Object,
+    container,
+    crash_looping,
+    exited,
+    node,
+    pod,
+    queued_job,
+    rejected,
+    timestamp,
+    told,
+    with_status,
+)
 
 ACT_SECONDS = 300
 ACTS = (
@@ -13,6 +27,10 @@ ACTS = (
 _HOUR = 3600
 _A5000 = {"nvidia.com/gpu.product": "NVIDIA-RTX-A5000"}
 _L4 = {"nvidia.com/gpu.product": "NVIDIA-L4"}
+_REFUSAL = (
+    "0/6 nodes are available: 1 Insufficient nvidia.com/gpu, 1 node(s) had taint {protect: no_schedule}, that the pod "
+    "didn't tolerate, 4 node(s) didn't match Pod's node affinity/selector."
+)
 
 
 class Hardware(NamedTuple):
@@ -33,6 +51,7 @@ class Load(NamedTuple):
 class Scene(NamedTuple):
     nodes: list[Object]
     pods: list[tuple[Object, Load]]
+    queued: Sequence[Object] = ()
 
 
 # None: the agent there finds no NVIDIA driver.
@@ -41,6 +60,7 @@ HARDWARE = {
     "lab": Hardware("NVIDIA L4", 3, 23034, 16, 72),
     "home": None,
     "titan": None,
+    "nuc": None,
 }
 
 
@@ -57,9 +77,18 @@ def scene(epoch: float, elapsed: float) -> Scene:
         _idle_card_was_taken(epoch, round_began, act),
         _parked_notebook(epoch),
         _one_integrated_gpu(epoch),
+        _kubelet_says_no(epoch, epoch + elapsed),
         _labelled_offering_none(epoch),
     )
-    return Scene([n for part in parts for n in part.nodes], [p for part in parts for p in part.pods])
+
+    def exists(item: Object) -> bool:
+        return bool(item["metadata"]["creationTimestamp"] <= timestamp(epoch + elapsed))
+
+    return Scene(
+        [item for part in parts for item in part.nodes],
+        [(item, load) for part in parts for item, load in part.pods if exists(item)],
+        [item for part in parts for item in part.queued if exists(item)],
+    )
 
 
 def _idle_card_was_taken(epoch: float, round_began: float, act: int) -> Scene:
@@ -70,8 +99,8 @@ def _idle_card_was_taken(epoch: float, round_began: float, act: int) -> Scene:
     pods = [triton(index, epoch - 3 * _HOUR, "gpu-4", busy) for index, busy in enumerate((0.29, 0.57, 0.66))]
     if act == 0:
         crasher = pod("default/model-0", {NVIDIA: 1}, round_began - 26 * _HOUR, "gpu-4")
-        pods.insert(0, (with_status(crasher, waiting("main", "CrashLoopBackOff", 390)), Load()))
-        pods.append(triton(3, round_began - 40 * 60, "", 0))
+        pods.insert(0, (crash_looping(crasher), Load()))
+        pods.append((told(triton(3, round_began - 40 * 60, "", 0)[0], _REFUSAL), Load()))
     else:
         pods.insert(0, triton(3, round_began + ACT_SECONDS, "gpu-4", 0.41))
     control = node("control", {}, taints=[{"key": "protect", "value": "no_schedule", "effect": "NoSchedule"}])
@@ -85,7 +114,8 @@ def _parked_notebook(epoch: float) -> Scene:
         (pod("research/notebook", {NVIDIA: 1}, since, "lab"), Load(6100)),
         (with_status(warmed, initContainerStatuses=[exited("warm-up", 0, since, since + 60)]), Load()),
     ]
-    return Scene([node("lab", {NVIDIA: 3}, _L4)], pods)
+    sweep = queued_job("research/sweep", 2, {NVIDIA: 2}, epoch - 20 * 60, "batch", "insufficient unused quota")
+    return Scene([node("lab", {NVIDIA: 3}, _L4)], pods, [sweep])
 
 
 def _one_integrated_gpu(epoch: float) -> Scene:
@@ -97,7 +127,16 @@ def _one_integrated_gpu(epoch: float) -> Scene:
     return Scene([node("home", asks)], pods)
 
 
+def _kubelet_says_no(epoch: float, now: float) -> Scene:
+    """Each minute the kubelet rejects a pod, and its Deployment makes another."""
+    i915, minute = "gpu.intel.com/i915", int((now - epoch) // 60)
+    refused = pod(f"media/encoder-{minute % 1000}", {i915: 1}, epoch + 60 * minute, "nuc", "encoder")
+    return Scene([node("nuc", {i915: 2})], [(rejected(refused, i915), Load())])
+
+
 def _labelled_offering_none(epoch: float) -> Scene:
     labels = {"nvidia.com/gpu.product": "NVIDIA-TITAN-RTX"}
     trainer = pod("research/finetune", {NVIDIA: 1}, epoch - _HOUR, nodeSelector=labels)
-    return Scene([node("titan", {NVIDIA: 0}, labels | {"nvidia.com/gpu.present": "true"})], [(trainer, Load())])
+    plugin = pod("kube-system/nvidia-device-plugin-x7k2p", {}, epoch - 5 * _HOUR, "titan")
+    pods = [(trainer, Load()), (crash_looping(plugin), Load())]
+    return Scene([node("titan", {NVIDIA: 0}, labels | {"nvidia.com/gpu.present": "true"})], pods)

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 POD = ("namespace", "pod", "node", "resource", "workload_kind", "workload")
 HOLDING = (*POD, "container", "gpu", "device")
+_WORKLOAD = ("namespace", "workload_kind", "workload")
 _NODE = ("node", "resource")
 _CARD = ("node", "gpu")
 _ACCOUNT = ("node", "model", "namespace")
@@ -20,7 +21,14 @@ class Metric(NamedTuple):
 
     @property
     def type(self) -> str:
-        return "counter" if self.name.endswith("_total") else "gauge"
+        return "histogram" if "le" in self.labels else "counter" if self.name.endswith("_total") else "gauge"
+
+    def series(self) -> dict[str, tuple[str, ...]]:
+        """The names that Prometheus stores it under, and their labels."""
+        if self.type != "histogram":
+            return {self.name: self.labels}
+        rest = self.labels[:-1]
+        return {f"{self.name}_bucket": self.labels, f"{self.name}_count": rest, f"{self.name}_sum": rest}
 
 
 CATALOGUE: list[Metric] = []
@@ -49,6 +57,38 @@ POD_WAITING = _declare(
     (*POD, "cause"),
     "How long an unscheduled GPU pod has waited. It starts again when the pod leaves a queue.",
 )
+WORKLOAD_WAITING = _declare(
+    "workload_waiting_seconds",
+    "cluster",
+    (*_WORKLOAD, "resource"),
+    "How long the workload has had an unschedulable GPU pod. It survives that pod being replaced, "
+    "and starts again when one of the workload's GPU pods is bound.",
+)
+WORKLOAD_QUEUED = _declare(
+    "workload_queued_units",
+    "cluster",
+    (*_WORKLOAD, "resource", "queue"),
+    "Units that Kueue holds back before any pod exists. Work that it holds back as gated pods shows as those pods.",
+)
+WAITING_UNIT_SECONDS = _declare(
+    "waiting_unit_seconds_total",
+    "cluster",
+    ("namespace", "resource", "cause"),
+    "Units waited for, times seconds. Kueue's queues count as queued.",
+)
+TIME_TO_SCHEDULE = _declare(
+    "time_to_schedule_seconds",
+    "cluster",
+    ("namespace", "resource", "le"),
+    "For each GPU pod that is bound, the time since it was created or left a queue.",
+)
+ADMISSION_REJECTIONS = _declare(
+    "admission_rejections_total",
+    "cluster",
+    _NODE,
+    "Pods that the kubelet has refused their GPUs since the role started, however briefly they existed.",
+)
+NODE_REJECTED = _declare("node_rejected_pods", "cluster", _NODE, "Such pods that are still in the API, however old.")
 NODE_CAPACITY = _declare("node_capacity_units", "cluster", _NODE, "Units that the node has, healthy or not.")
 NODE_ALLOCATABLE = _declare("node_allocatable_units", "cluster", _NODE, "Units that the node offers to the scheduler.")
 NODE_RESERVED = _declare(

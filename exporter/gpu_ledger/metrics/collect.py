@@ -1,17 +1,19 @@
 """From analysis results to samples."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gpu_ledger.analysis.cluster import ClusterReport
 from gpu_ledger.analysis.node import NodeReport
+from gpu_ledger.analysis.tally import SUM, Tally
 from gpu_ledger.metrics import catalogue as m
 from gpu_ledger.model import Health, Pod
 
 
 class Sample(NamedTuple):
     metric: m.Metric
-    labels: tuple[str, ...]
+    labels: tuple[str, ...]  # for a histogram, an empty `le` marks the sum
     value: float | None  # an unknown value gives no series
 
 
@@ -23,6 +25,16 @@ def cluster_samples(report: ClusterReport) -> Iterator[Sample]:
             yield Sample(m.POD_STUCK, (*labels, request.stuck.state, request.stuck.reason), request.units)
     for waiting in report.waiting:
         yield Sample(m.POD_WAITING, (*_pod_labels(waiting.pod, waiting.resource), waiting.cause), waiting.seconds)
+    for key, seconds in report.workload_waits.items():
+        yield Sample(m.WORKLOAD_WAITING, (key.namespace, *key.workload, key.resource), seconds)
+    queued: Counter[tuple[str, ...]] = Counter()
+    for work in report.queued:
+        queued.update({(work.namespace, *work.workload, name, work.queue): units for name, units in work.gpus.items()})
+    for labels, units in queued.items():
+        yield Sample(m.WORKLOAD_QUEUED, labels, units)
+    for rejected in report.rejected:
+        yield Sample(m.NODE_REJECTED, (rejected.node, rejected.resource), len(rejected.pods))
+    yield from _tally_samples(report.tally)
     for supply in report.supplies:
         yield Sample(m.NODE_CAPACITY, (supply.node, supply.resource), supply.capacity)
         yield Sample(m.NODE_ALLOCATABLE, (supply.node, supply.resource), supply.allocatable)
@@ -30,6 +42,15 @@ def cluster_samples(report: ClusterReport) -> Iterator[Sample]:
     for short in report.shortfalls:
         pod = short.waiting.pod
         yield Sample(m.NODE_SHORTFALL, (short.node, short.resource, pod.namespace, *pod.workload), short.units)
+
+
+def _tally_samples(tally: Tally) -> Iterator[Sample]:
+    for wait, total in tally.waiting.items():
+        yield Sample(m.WAITING_UNIT_SECONDS, wait, total.value)
+    for (namespace, resource, bound), total in tally.bindings.items():
+        yield Sample(m.TIME_TO_SCHEDULE, (namespace, resource, "" if bound is SUM else str(bound)), total.value)
+    for place, total in tally.rejections.items():
+        yield Sample(m.ADMISSION_REJECTIONS, place, total.value)
 
 
 def node_samples(node: str, report: NodeReport) -> Iterator[Sample]:
@@ -49,11 +70,11 @@ def node_samples(node: str, report: NodeReport) -> Iterator[Sample]:
         yield Sample(m.GPU_MEMORY_TOTAL, (node, card.uuid), card.memory_total)
         yield Sample(m.GPU_POWER, (node, card.uuid), card.power)
     for (model, namespace, state), total in report.ledger.seconds.items():
-        yield Sample(m.GPU_SECONDS, (node, model, namespace, state), total.seconds)
+        yield Sample(m.GPU_SECONDS, (node, model, namespace, state), total.value)
     for (model, namespace), total in report.ledger.busy.items():
-        yield Sample(m.BUSY_SECONDS, (node, model, namespace), total.seconds)
+        yield Sample(m.BUSY_SECONDS, (node, model, namespace), total.value)
     for (model, namespace, workload), total in report.ledger.wasted.items():
-        yield Sample(m.WASTED_SECONDS, (node, model, namespace, *workload), total.seconds)
+        yield Sample(m.WASTED_SECONDS, (node, model, namespace, *workload), total.value)
 
 
 def health_samples(role: str, node: str, sources: Iterable[Health]) -> Iterator[Sample]:

@@ -1,50 +1,71 @@
-"""Nodes and pods from the saved output of kubectl."""
+"""A cluster from the saved output of kubectl."""
 
-import json
 import logging
-import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
 
 import msgspec
 
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.errors import LedgerError
-from gpu_ledger.model import Cluster, Health, Node, Pod
-from gpu_ledger.sources.documents import parse_yaml, read_text
+from gpu_ledger.model import Cluster, Health, Node, Pod, Queued, ScaleUp
+from gpu_ledger.sources.documents import read_text
+from gpu_ledger.sources.dump_formats import Object, objects
 from gpu_ledger.sources.health import Monitor
-from gpu_ledger.sources.kubernetes.decode import UndecodableError, decode_node, decode_pod
+from gpu_ledger.sources.kubernetes import kueue
+from gpu_ledger.sources.kubernetes.autoscalers import decode_scale_up
+from gpu_ledger.sources.kubernetes.decode import UndecodableError, decode_node
+from gpu_ledger.sources.kubernetes.pods import decode_pod
 
 log = logging.getLogger(__name__)
 
 MAX_MIB = 1024
 _ADVICE = "Make a dump with: kubectl get nodes,pods -A -o json"
-_SPACE = re.compile(r"\s*")
+_HEARTBEAT = 6 * 60  # a Ready node writes its status every five minutes
+
+_Record = TypeVar("_Record")
 
 
 class Dump:
-    def __init__(self, sources: Sequence[str], resources: GpuResources) -> None:
-        nodes: dict[str, Node] = {}
-        pods: dict[tuple[str, str], Pod] = {}
+    """A source, and a clock that stands at the moment when the dump was taken."""
+
+    optional_health = ()
+
+    def __init__(
+        self, sources: Sequence[str], resources: GpuResources, progress: Callable[[str], None] = lambda _: None
+    ) -> None:
+        decoders: dict[tuple[str, str], Callable[[bytes], object]] = {
+            ("", "Node"): decode_node,
+            ("", "Pod"): partial(decode_pod, resources=resources),
+            ("", "Event"): decode_scale_up,
+            (kueue.GROUP, "Workload"): partial(kueue.decode_queued, resources=resources),
+        }
+        self._found: dict[tuple[str, str, str], tuple[int, object]] = {}
         for source in dict.fromkeys(sources):
             try:
-                for kind, item in _objects(read_text(source, MAX_MIB)):
-                    if kind == "Node":
-                        node = decode_node(msgspec.json.encode(item))
-                        nodes[node.name] = node
-                    elif kind == "Pod":
-                        pod = decode_pod(msgspec.json.encode(item), resources)
-                        pods[pod.namespace, pod.name] = pod
+                text = read_text(source, MAX_MIB)
+                progress(f"parsing {_name(source)}")
+                for position, (group, kind, item) in enumerate(objects(text), 1):
+                    if position % 1000 == 0:
+                        progress(f"reading {_name(source)}: {position:,} objects so far")
+                    if decode := decoders.get((group, kind)):
+                        self._keep(kind, item, decode(msgspec.json.encode(item)))
             except RecursionError:
                 raise LedgerError(f"{_name(source)}: it is nested too deeply. {_ADVICE}") from None
             except (LedgerError, UndecodableError, ValueError, TypeError) as error:
                 raise LedgerError(f"{_name(source)}: {error}. {_ADVICE}") from None
+
         names = ", ".join(map(_name, sources))
+        nodes, pods = self._all(Node), self._all(Pod)
         if not nodes:
             raise LedgerError(f"{names}: there are no nodes in it. {_ADVICE}")
         if not pods:
             log.warning("%s: there are no pods in it, so nothing shows as reserved. %s", names, _ADVICE)
-        self._cluster = Cluster(tuple(nodes.values()), tuple(pods.values()))
+        self._cluster = Cluster(nodes, pods, scale_ups=self._all(ScaleUp), queued=self._all(Queued))
+        self.taken = _taken(self._cluster, time.time())
+        self._now = self.taken or time.time()
         self._monitor = Monitor("dump")
         self._monitor.succeeded()
 
@@ -55,45 +76,45 @@ class Dump:
     def read(self) -> Cluster:
         return self._cluster
 
+    def time(self) -> float:
+        return self._now
+
+    def monotonic(self) -> float:
+        return 0
+
+    def _keep(self, kind: str, item: Object, record: object) -> None:
+        """Of two objects with one name, the newer or else the later."""
+        metadata = item["metadata"]
+        text = str(metadata.get("resourceVersion"))
+        version = int(text) if text.isdecimal() and len(text) < 30 else 0
+        key = kind, metadata.get("namespace", "default"), metadata["name"]
+        # YAML that ends early is still YAML. What the server stored has a status, and kubectl writes that last.
+        status = item.get("status") or {}
+        if version and ((kind == "Pod" and "phase" not in status) or (kind == "Node" and not status)):
+            raise LedgerError(f"it is cut off: the {kind.lower()} {key[2]!r} lacks its status")
+        if key not in self._found or version >= self._found[key][0]:
+            self._found[key] = version, record
+
+    def _all(self, kind: type[_Record]) -> tuple[_Record, ...]:
+        return tuple(record for _, (_, record) in sorted(self._found.items()) if isinstance(record, kind))
+
 
 def _name(source: str) -> str:
     return "standard input" if source == "-" else source
 
 
-def _objects(text: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    start = text.lstrip()[:200]
-    if not start:
-        raise LedgerError("it is empty")
-    if re.match(r"NAME(SPACE)?\s", start):
-        raise LedgerError("it is kubectl's table, which leaves out the requests")
-    if re.match(r"Name:\s", start):
-        raise LedgerError("it is the output of kubectl describe")
-    for document in _json_documents(text) if start[0] in "{[" else parse_yaml(text):
-        yield from _flatten(document, "")
+def _taken(cluster: Cluster, now: float) -> float | None:
+    """The last moment in a dump that its nodes' heartbeats show to be old. None if it is fresh, or they cannot tell.
+
+    Judged as of now, a pod that was merely starting would look overdue, and be named for removal.
+    """
+    heartbeat = max((node.heartbeat or 0 for node in cluster.nodes), default=0)
+    last = max(heartbeat, *_moments(cluster), 0)
+    return last if heartbeat and last <= heartbeat + _HEARTBEAT < now else None
 
 
-def _json_documents(text: str) -> Iterator[Any]:
-    decoder, position = json.JSONDecoder(), 0
-    while (space := _SPACE.match(text, position)) and space.end() < len(text):
-        try:
-            document, position = decoder.raw_decode(text, space.end())
-        except json.JSONDecodeError as error:
-            cut_off = error.pos >= len(text.rstrip()) or not text.rstrip().endswith(("}", "]"))
-            what = "it is cut off, or has text after the JSON" if cut_off else "it is not valid JSON"
-            raise LedgerError(f"{what} (line {error.lineno}, column {error.colno})") from None
-        yield document
-
-
-def _flatten(document: Any, implied_kind: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    if isinstance(document, list):
-        for item in document:
-            yield from _flatten(item, implied_kind)
-        return
-    kind = document.get("kind", implied_kind) if isinstance(document, dict) else None
-    if not kind or not isinstance(kind, str):
-        # kubectl writes keys in alphabetical order, so a YAML List loses its kind when it is cut off.
-        raise LedgerError("it is cut off, or holds something that is not a Kubernetes object")
-    if kind.endswith("List") and "items" in document:
-        yield from _flatten(document["items"] or [], kind.removesuffix("List"))
-    elif "/" not in str(document.get("apiVersion")):  # other API groups have kinds called Node too
-        yield kind.strip().capitalize(), document
+def _moments(cluster: Cluster) -> Iterator[float]:
+    yield from (event.at for event in cluster.scale_ups)
+    for pod in cluster.pods:
+        yield pod.since or 0
+        yield from (container.started or 0 for container in pod.containers)

@@ -5,18 +5,23 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import urllib3
 import yaml
 from kubernetes import config
 from kubernetes.client import Configuration, rest
+from kubernetes.config.kube_config import KubeConfigMerger
 
 from gpu_ledger import __version__
 from gpu_ledger.errors import LedgerError
 from gpu_ledger.sources.kubernetes import schema
 
+FORBIDDEN, NOT_FOUND, GONE, TOO_MANY_REQUESTS = 403, 404, 410, 429
+LIST_TIMEOUT = 70  # just past the server's own limit
+
+_Reply = TypeVar("_Reply")
 _CONNECT_TIMEOUT = 10
 _ADVICE = {
     401: "Check that the token or certificate has not expired.",
@@ -40,10 +45,15 @@ def refusal(path: str, status: int, body: bytes | msgspec.Raw, retry_after: str 
     return ApiError(f"GET {path} gave {status} {message[:300]!r}. {advice}", status, wait)
 
 
+def garbled(path: str, error: Exception) -> str:
+    return f"GET {path} gave a reply that is cut off or not the API's: {error}."
+
+
 class Client:
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
         self._kubeconfig = kubeconfig
         self._context = context
+        self.namespace = "default"  # the context's, once connected
         self._lock = threading.Lock()
         self._connection: tuple[Any, urllib3.PoolManager] | None = None
 
@@ -91,17 +101,34 @@ class Client:
                 f"GET {host}{path} failed: {_root_cause(error)}. Check that the API server can be reached from here."
             ) from None
 
+    def read(self, path: str, query: Mapping[str, str], shape: type[_Reply]) -> _Reply:
+        with self.get(path, query, LIST_TIMEOUT) as response:
+            body = response.read()
+        try:
+            return msgspec.json.decode(body, type=shape)
+        except (msgspec.MsgspecError, ValueError) as error:
+            raise ApiError(garbled(path, error)) from None
+
     def _load(self) -> Any:
         settings = Configuration()
         given = self._kubeconfig or os.environ.get("KUBECONFIG")
         paths = given or "~/.kube/config"
         if any(Path(path).expanduser().exists() for path in paths.split(os.pathsep) if path):
-            config.load_kube_config(paths, self._context, settings, persist_config=False)
+            context, self.namespace = _context_and_namespace(paths, self._context)
+            config.load_kube_config(paths, context, settings, persist_config=False)
         elif self._kubeconfig or self._context or "KUBERNETES_SERVICE_HOST" not in os.environ:
             raise ApiError(f"there is no kubeconfig at {paths}. Give one with --kubeconfig or KUBECONFIG.")
         else:
             config.load_incluster_config(settings)
         return settings
+
+
+def _context_and_namespace(paths: str, context: str | None) -> tuple[str | None, str]:
+    """Of several files, kubectl takes the first one's current context. The library would take the last one's."""
+    files = KubeConfigMerger(paths).config_files.values()
+    context = context or next((file["current-context"] for file in files if file.get("current-context")), None)
+    named = (entry for file in files for entry in file.get("contexts") or () if entry["name"] == context)
+    return context, next((entry["context"].get("namespace") for entry in named), None) or "default"
 
 
 def _without_secrets(error: Exception) -> str:

@@ -31,9 +31,17 @@ class Page(Shape, frozen=True):
     items: list[Raw] | None
 
 
-class Event(Shape, frozen=True):
+class Change(Shape, frozen=True):
     type: str
     object: Raw
+
+
+class GroupVersion(Shape, frozen=True):
+    version: str
+
+
+class Group(Shape, frozen=True):
+    preferred_version: GroupVersion
 
 
 class Status(Shape, frozen=True):
@@ -44,6 +52,7 @@ class Status(Shape, frozen=True):
 class Owner(Shape, frozen=True):
     kind: str
     name: str
+    api_version: str = ""
     controller: bool | None = None
 
 
@@ -65,6 +74,9 @@ class Metadata(Shape, frozen=True):
 class Condition(Shape, frozen=True):
     type: str
     status: str
+    reason: str | None = None
+    message: str | None = None
+    last_heartbeat_time: datetime | None = None
     last_transition_time: datetime | None = None
 
 
@@ -79,18 +91,6 @@ class Container(Shape, frozen=True):
     restart_policy: str | None = None
 
 
-class NodeSelector(Shape, frozen=True):
-    node_selector_terms: tuple[SelectorTerm, ...] = ()
-
-
-class NodeAffinity(Shape, frozen=True):
-    required: NodeSelector | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
-
-
-class Affinity(Shape, frozen=True):
-    node_affinity: NodeAffinity | None = None
-
-
 class PodSpec(Shape, frozen=True):
     containers: list[Container]
     init_containers: list[Container] | None = None
@@ -98,10 +98,6 @@ class PodSpec(Shape, frozen=True):
     overhead: Quantities | None = None
     restart_policy: str = "Always"
     node_name: str | None = None
-    node_selector: dict[str, str] | None = None
-    affinity: Affinity | None = None
-    tolerations: tuple[Toleration, ...] | None = None
-    scheduling_gates: list[Shape] | None = None
 
 
 class StateDetail(Shape, frozen=True):
@@ -123,10 +119,14 @@ class ContainerStatus(Shape, frozen=True):
     restart_count: int = 0
     state: ContainerState = ContainerState()
     last_state: ContainerState = ContainerState()
+    resources: Resources | None = None
+    allocated_resources: Quantities | None = None
 
 
 class PodStatus(Shape, frozen=True):
-    phase: str = "Pending"
+    phase: str = ""
+    reason: str | None = None
+    message: str | None = None
     start_time: datetime | None = None
     nominated_node_name: str | None = None
     conditions: list[Condition] | None = None
@@ -138,6 +138,67 @@ class Pod(Shape, frozen=True):
     metadata: Metadata
     spec: PodSpec
     status: PodStatus = PodStatus()
+
+
+# Read from a pod only while it is not bound.
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+class NodeSelector(Shape, frozen=True):
+    node_selector_terms: tuple[SelectorTerm, ...] = ()
+
+
+class NodeAffinity(Shape, frozen=True):
+    required: NodeSelector | None = field(default=None, name=_REQUIRED)
+
+
+class PodAffinity(Shape, frozen=True):
+    required: list[Shape] | None = field(default=None, name=_REQUIRED)
+
+
+class Affinity(Shape, frozen=True):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class Spread(Shape, frozen=True):
+    when_unsatisfiable: str = ""
+
+
+class Port(Shape, frozen=True):
+    host_port: int | None = None
+
+
+class Ports(Shape, frozen=True):
+    ports: list[Port] | None = None
+
+
+class Volume(Shape, frozen=True):
+    persistent_volume_claim: Shape | None = None
+    ephemeral: Shape | None = None
+
+
+class Named(Shape, frozen=True):
+    name: str = ""
+
+
+class SchedulingSpec(Shape, frozen=True):
+    containers: list[Ports]
+    scheduler_name: str | None = None
+    priority: int | None = None
+    scheduling_gates: list[Named] | None = None
+    node_selector: dict[str, str] | None = None
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] | None = None
+    topology_spread_constraints: list[Spread] | None = None
+    volumes: list[Volume] | None = None
+    resource_claims: list[Shape] | None = None
+
+
+class UnboundPod(Shape, frozen=True):
+    spec: SchedulingSpec
 
 
 class NodeSpec(Shape, frozen=True):
@@ -155,3 +216,58 @@ class Node(Shape, frozen=True):
     metadata: Metadata
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
+
+
+class Reference(Shape, frozen=True):
+    namespace: str = "default"
+    name: str = ""
+    uid: str = ""
+
+
+class Series(Shape, frozen=True):
+    last_observed_time: datetime | None = None
+
+
+class Event(Shape, frozen=True):
+    metadata: Metadata
+    involved_object: Reference = Reference()
+    reason: str | None = None
+    message: str | None = None
+    last_timestamp: datetime | None = None
+    event_time: datetime | None = None
+    series: Series | None = None
+
+
+# Kueue's Workload, in the fields that its versions share.
+
+
+class Template(Shape, frozen=True):
+    spec: PodSpec
+
+
+class PodSet(Shape, frozen=True):
+    template: Template
+    name: str = "main"
+    count: int = 1
+
+
+class WorkloadSpec(Shape, frozen=True):
+    pod_sets: list[PodSet]
+    queue_name: str = ""
+    active: bool = True
+
+
+class FinishedPods(Shape, frozen=True):
+    name: str
+    count: int
+
+
+class WorkloadStatus(Shape, frozen=True):
+    conditions: list[Condition] | None = None
+    reclaimable_pods: list[FinishedPods] | None = None
+
+
+class Workload(Shape, frozen=True):
+    metadata: Metadata
+    spec: WorkloadSpec
+    status: WorkloadStatus = WorkloadStatus()

@@ -1,30 +1,39 @@
-"""What each role reads from the API server."""
+"""What each role, and the command line, read from the API server."""
 
 import time
+from collections import deque
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from itertools import chain
+from typing import Any, TypeVar
 
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.model import Cluster, Health, Pod
 from gpu_ledger.sources.health import Monitor
+from gpu_ledger.sources.kubernetes import autoscalers, kueue
 from gpu_ledger.sources.kubernetes.client import Client
-from gpu_ledger.sources.kubernetes.decode import decode_node, decode_pod
-from gpu_ledger.sources.kubernetes.watch import Snapshot, Watch
+from gpu_ledger.sources.kubernetes.decode import decode_node
+from gpu_ledger.sources.kubernetes.pods import decode_pod
+from gpu_ledger.sources.kubernetes.scope import Scope
+from gpu_ledger.sources.kubernetes.watch import ANY_VERSION, Snapshot, Watch
+
+_Record = TypeVar("_Record")
+_MOST_DEPARTED = 50_000  # between two readings
 
 
 class _Watches:
     def __init__(self, *watches: Watch[Any]) -> None:
         self._watches = watches
         self._monitor = Monitor("kubernetes")
-        for watch in watches:
-            watch.start()
 
     @property
     def health(self) -> Health:
         return self._monitor.health
 
-    def wait(self, timeout: float | None) -> None:
-        """Until each first list has succeeded or failed."""
+    def start(self, timeout: float | None) -> None:
+        """Returns when each first list has succeeded or failed, or at the time-out."""
+        for watch in self._watches:
+            watch.start()
         deadline = None if timeout is None else time.monotonic() + timeout
         for watch in self._watches:
             watch.tried.wait(None if deadline is None else deadline - time.monotonic())
@@ -33,25 +42,55 @@ class _Watches:
         for watch in self._watches:
             watch.stop()
 
-    def _note(self, *snapshots: Snapshot[Any]) -> None:
-        if problem := next((snapshot.problem for snapshot in snapshots if snapshot.problem), ""):
-            self._monitor.failed(problem)
-        else:
-            self._monitor.succeeded(min(snapshot.heard or 0 for snapshot in snapshots))
-
 
 class ClusterWatch(_Watches):
-    def __init__(self, client: Client, resources: GpuResources) -> None:
-        self._nodes = Watch(client, "/api/v1/nodes", decode_node)
-        self._pods = Watch(client, "/api/v1/pods", partial(decode_pod, resources=resources))
-        super().__init__(self._nodes, self._pods)
+    def __init__(self, client: Client, resources: GpuResources, scope: Scope | None = None) -> None:
+        self._scope = scope = scope or Scope()
+        self._departed: deque[Pod] = deque(maxlen=_MOST_DEPARTED)
+        decode = partial(decode_pod, resources=resources)
+        self._nodes = [Watch(client, "/api/v1/nodes", decode_node)] if scope.nodes else []
+        self._pods = [Watch(client, path, decode, deleted=self._depart) for path in scope.paths("/api/v1", "pods")]
+        self._events = [
+            Watch(client, path, autoscalers.decode_scale_up, {"fieldSelector": autoscalers.SELECTOR}, optional=True)
+            for path in scope.paths("/api/v1", "events")
+        ]
+        self._queued = [
+            Watch(client, path, partial(kueue.decode_queued, resources=resources), optional=True)
+            for path in scope.paths(f"/apis/{kueue.GROUP}/{ANY_VERSION}", "workloads")
+        ]
+        self._optional = {"events": Monitor("events"), "kueue": Monitor("kueue")}
+        self.optional_health: list[Health] = []
+        self.problems: dict[str, str] = {}  # by source, as of the last read
+        super().__init__(*self._nodes, *self._pods, *self._events, *self._queued)
+
+    def list_now(self, progress: Callable[[str], None]) -> None:
+        """In this thread, for a reader that wants one picture."""
+        for watch in self._watches:
+            watch.list_now(progress)
 
     def read(self) -> Cluster | None:
-        nodes, pods = self._nodes.snapshot(), self._pods.snapshot()
-        self._note(nodes, pods)
-        if not (nodes.current and pods.current):
+        nodes, pods = [watch.snapshot() for watch in self._nodes], [watch.snapshot() for watch in self._pods]
+        needed: list[Snapshot[Any]] = [*nodes, *pods]
+        self.problems = {"kubernetes": _note(self._monitor, needed)}
+        self.optional_health = []
+        if not all(snapshot.current for snapshot in needed):
             return None
-        return Cluster(nodes.records, pods.records, complete=not (nodes.problem or pods.problem))
+        scale_ups, queued = self._read_optional("events", self._events), self._read_optional("kueue", self._queued)
+        # After the snapshots, so that a pod deleted meanwhile is in both, and not in neither.
+        departed = tuple(self._departed.popleft() for _ in range(len(self._departed)))
+        complete = self._scope == Scope() and not self.problems["kubernetes"]
+        return Cluster(_records(nodes), _records(pods), complete, scale_ups, queued, departed)
+
+    def _read_optional(self, source: str, watches: Sequence[Watch[_Record]]) -> tuple[_Record, ...]:
+        snapshots = [snapshot for watch in watches if (snapshot := watch.snapshot()).served]
+        if snapshots:
+            self.problems[source] = _note(self._optional[source], snapshots)
+            self.optional_health.append(self._optional[source].health)
+        return _records([snapshot for snapshot in snapshots if snapshot.current])
+
+    def _depart(self, pod: Pod) -> None:
+        if pod.gpus and pod.node:
+            self._departed.append(pod)
 
 
 class NodePodsWatch(_Watches):
@@ -63,5 +102,17 @@ class NodePodsWatch(_Watches):
     def read(self) -> tuple[tuple[Pod, ...], bool]:
         """The node's pods, and whether they are current."""
         pods = self._pods.snapshot()
-        self._note(pods)
+        _note(self._monitor, [pods])
         return pods.records, pods.current
+
+
+def _note(monitor: Monitor, snapshots: Sequence[Snapshot[Any]]) -> str:
+    if problem := next((snapshot.problem for snapshot in snapshots if snapshot.problem), ""):
+        monitor.failed(problem)
+    else:
+        monitor.succeeded(min(snapshot.heard or 0 for snapshot in snapshots))
+    return problem
+
+
+def _records(snapshots: Sequence[Snapshot[_Record]]) -> tuple[_Record, ...]:
+    return tuple(chain.from_iterable(snapshot.records for snapshot in snapshots))

@@ -10,27 +10,29 @@ from typing import Generic, TypeVar
 import msgspec
 
 from gpu_ledger.sources.kubernetes import schema
-from gpu_ledger.sources.kubernetes.client import ApiError, Client, refusal
+from gpu_ledger.sources.kubernetes.client import GONE, NOT_FOUND, TOO_MANY_REQUESTS, ApiError, Client, garbled, refusal
 from gpu_ledger.sources.kubernetes.decode import Json, UndecodableError, identity
 
 log = logging.getLogger(__name__)
 
 _Record = TypeVar("_Record")
 _Key = tuple[str, str]
-_PAGES = msgspec.json.Decoder(schema.Page)
-_EVENTS = msgspec.json.Decoder(schema.Event)
-_GONE = 410
+_CHANGES = msgspec.json.Decoder(schema.Change)
+_LIST_ATTEMPTS = 3
+
+ANY_VERSION = "*"
+"""In the path of an API group: whichever version the server prefers."""
 
 
 class Timing(msgspec.Struct, frozen=True):
     page_size: int = 500
-    list_timeout: float = 70  # just past the server's own limit
     # The server ends each watch after about this long. Silence for `slack` longer is a dead connection.
     watch_seconds: int = 60
     slack: float = 10
     first_backoff: float = 0.5
     max_backoff: float = 30
     max_retry_after: float = 300
+    look_again: float = 60  # for an optional API that is not there
 
 
 class Snapshot(msgspec.Struct, Generic[_Record], frozen=True):
@@ -38,6 +40,7 @@ class Snapshot(msgspec.Struct, Generic[_Record], frozen=True):
     current: bool
     problem: str  # can be set while current: some object could not be decoded
     heard: float | None  # when the server last vouched for the records
+    served: bool  # False for an optional API that the server does not have
 
 
 class Watch(Generic[_Record]):
@@ -45,12 +48,19 @@ class Watch(Generic[_Record]):
         self,
         client: Client,
         path: str,
-        decode: Callable[[Json], _Record],
+        decode: Callable[[Json], _Record | None],
         query: Mapping[str, str] | None = None,
         timing: Timing = Timing(),  # noqa: B008 (frozen)
+        *,
+        optional: bool = False,
+        deleted: Callable[[_Record], None] | None = None,
     ) -> None:
+        """Objects that decode to None are not kept. `deleted` gets each object's last state, in the watch's thread."""
         self._client = client
-        self._path = path
+        self._pattern = self._path = path
+        self._optional = optional
+        self._served = not optional  # until the server has answered
+        self._deleted = deleted
         self._decode = decode
         self._query = dict(query or {})
         self._timing = timing
@@ -71,12 +81,24 @@ class Watch(Generic[_Record]):
 
     def snapshot(self) -> Snapshot[_Record]:
         with self._lock:
-            objects, problem, heard = list(self._objects.values()), self._problem, self._heard
+            objects, problem, heard, served = list(self._objects.values()), self._problem, self._heard, self._served
         records = tuple(item for item in objects if not isinstance(item, UndecodableError))
         if not problem and len(records) < len(objects):
             error = next(item for item in objects if isinstance(item, UndecodableError))
-            return Snapshot(records, True, f"{error}. Please report this as a bug.", heard)
-        return Snapshot(records, not problem, problem, heard)
+            return Snapshot(records, True, f"{error}. Please report this as a bug.", heard, served)
+        return Snapshot(records, not problem, problem, heard, served)
+
+    def list_now(self, progress: Callable[[str], None]) -> None:
+        """The first list, in this thread. A failure shows in the snapshot."""
+        for attempt in range(1, _LIST_ATTEMPTS + 1):
+            try:
+                self._list(progress)
+                return
+            except ApiError as error:
+                if attempt == _LIST_ATTEMPTS or error.status not in (GONE, TOO_MANY_REQUESTS):
+                    self._fail(str(error), error.status)
+                    return
+                time.sleep(min(error.retry_after, self._timing.slack))
 
     def _run(self) -> None:
         while not self._stopped.is_set():
@@ -85,38 +107,53 @@ class Watch(Generic[_Record]):
                     self._list()
                 self._watch()
             except ApiError as error:
-                if error.status == _GONE:
+                if error.status in (GONE, NOT_FOUND):
                     self._version = ""
-                self._back_off(str(error), error.retry_after)
+                if error.status == NOT_FOUND and self._optional:
+                    self._fail(str(error), error.status)
+                    self._stopped.wait(self._timing.look_again)
+                else:
+                    self._back_off(str(error), error.retry_after)
             except (msgspec.MsgspecError, ValueError) as error:
                 self._version = ""
-                self._back_off(f"GET {self._path} gave a reply that is cut off or not the API's: {error}.")
+                self._back_off(garbled(self._path, error))
             except Exception as error:  # a dead thread would leave old records looking current
                 log.exception("the watch of %s failed", self._path)
                 self._version = ""
                 self._back_off(f"the watch of {self._path} failed: {error!r}. Please report this as a bug.")
+
+    def _fail(self, problem: str, status: int = 0) -> None:
+        with self._lock:
+            self._problem, self._served = problem, not (self._optional and status == NOT_FOUND)
+        self.tried.set()
 
     def _back_off(self, problem: str, retry_after: float = 0) -> None:
         timing = self._timing
         self._failures += 1
         # One dropped connection or expired version is routine, and is mended within a second.
         if self._failures > 1 or self._heard is None or retry_after > timing.slack:
-            with self._lock:
-                self._problem = problem
+            self._fail(problem)
         self.tried.set()
         ceiling = min(timing.first_backoff * 2 ** min(self._failures - 1, 20), timing.max_backoff)
         # Jitter keeps a fleet of agents from coming back in step.
         self._stopped.wait(min(retry_after, timing.max_retry_after) + random.uniform(ceiling / 2, ceiling))
 
-    def _list(self) -> None:
+    def _list(self, progress: Callable[[str], None] | None = None) -> None:
+        group, any_version, rest = self._pattern.partition(f"/{ANY_VERSION}/")
+        if any_version:
+            self._path = f"{group}/{self._client.read(group, {}, schema.Group).preferred_version.version}/{rest}"
         objects: dict[_Key, _Record | UndecodableError] = {}
         query = self._query | {"limit": str(self._timing.page_size)}
+        listed = 0
         while True:
-            with self._client.get(self._path, query, self._timing.list_timeout) as response:
-                page = _PAGES.decode(response.read())
+            if progress:
+                progress(f"reading {self._path.rpartition('/')[2]}: {listed:,} so far")
+            page = self._client.read(self._path, query, schema.Page)
             for raw in page.items or ():
-                found = identity(raw)
-                objects[found.namespace, found.name] = self._record(raw)
+                if record := self._record(raw):
+                    found = identity(raw)
+                    objects[found.namespace, found.name] = record
+            listed += len(page.items or ())
             if not page.metadata.continue_token:
                 break
             query["continue"] = page.metadata.continue_token
@@ -141,7 +178,7 @@ class Watch(Generic[_Record]):
         began, version = time.monotonic(), self._version
         with self._client.get(self._path, query, seconds + self._timing.slack) as response:
             for line in _lines(response.stream(65536)):
-                self._apply(_EVENTS.decode(line))
+                self._apply(_CHANGES.decode(line))
                 if self._stopped.is_set():
                     return
                 if not recovering:
@@ -151,20 +188,24 @@ class Watch(Generic[_Record]):
         self._failures = 0
         self._vouch()
 
-    def _apply(self, event: schema.Event) -> None:
+    def _apply(self, event: schema.Change) -> None:
         if event.type == "ERROR":
             self._version = ""
             raise refusal(self._path, msgspec.json.decode(event.object, type=schema.Status).code, event.object)
         found = identity(event.object)
         key = found.namespace, found.name
-        with self._lock:
-            if event.type == "DELETED":
-                self._objects.pop(key, None)
-            elif event.type != "BOOKMARK":
-                self._objects[key] = self._record(event.object)
+        if event.type != "BOOKMARK":
+            record, deleted = self._record(event.object), event.type == "DELETED"
+            with self._lock:
+                if deleted or record is None:
+                    self._objects.pop(key, None)
+                else:
+                    self._objects[key] = record
+                if deleted and self._deleted and record and not isinstance(record, UndecodableError):
+                    self._deleted(record)
         self._version = found.resource_version
 
-    def _record(self, raw: Json) -> _Record | UndecodableError:
+    def _record(self, raw: Json) -> _Record | UndecodableError | None:
         try:
             return self._decode(raw)
         except UndecodableError as error:
@@ -172,7 +213,7 @@ class Watch(Generic[_Record]):
 
     def _vouch(self) -> None:
         with self._lock:
-            self._heard, self._problem = time.time(), ""
+            self._heard, self._problem, self._served = time.time(), "", True
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -1,0 +1,64 @@
+"""Sets of positions as the bits of an int. A question about every node then costs a few operations, not a loop."""
+
+from bisect import bisect_left
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import accumulate
+from operator import or_
+from typing import TypeVar
+
+Bits = int
+
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+def members(bits: Bits) -> Iterator[int]:
+    digits = f"{bits:b}"[::-1]
+    position = digits.find("1")
+    while position >= 0:
+        yield position
+        position = digits.find("1", position + 1)
+
+
+def union(sets: Iterable[Bits]) -> Bits:
+    result = 0
+    for bits in sets:
+        result |= bits
+    return result
+
+
+def where(flags: Iterable[object]) -> Bits:
+    return int("".join("1" if flag else "0" for flag in flags)[::-1] or "0", 2)
+
+
+def by_key(keys: Iterable[tuple[int, _Key]]) -> dict[_Key, Bits]:
+    """From pairs of position and key, the positions that have each key."""
+    found: dict[_Key, Bits] = {}
+    for position, key in keys:
+        found[key] = found.get(key, 0) | 1 << position
+    return found
+
+
+class Levels:
+    """One number for each position."""
+
+    def __init__(self, values: Iterable[int]) -> None:
+        exactly = by_key(enumerate(values))
+        self._values = sorted(exactly)
+        self._at_least = [*accumulate((exactly[value] for value in reversed(self._values)), or_, initial=0)][::-1]
+
+    def at_least(self, value: int) -> Bits:
+        return self._at_least[bisect_left(self._values, value)]
+
+    def total(self, bits: Bits) -> int:
+        """The sum over those positions, with a negative number as 0."""
+        result = below = 0
+        for value, reaching in zip(self._values, self._at_least, strict=False):
+            if value > 0:
+                result += (value - below) * (bits & reaching).bit_count()
+                below = value
+        return result
+
+    def highest(self, bits: Bits) -> int:
+        """Over those positions, or 0 if there are none."""
+        emptied = bisect_left(self._at_least, True, key=lambda reaching: not bits & reaching)
+        return self._values[emptied - 1] if emptied else 0

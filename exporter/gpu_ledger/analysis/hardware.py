@@ -1,0 +1,53 @@
+"""What a node's labels say about its GPUs."""
+
+import re
+
+from gpu_ledger.analysis.resources import GpuResources
+from gpu_ledger.model import Node
+
+# By the domain of a resource's name. Each matches `key=value`, from the vendor's own labeller, from Node Feature
+# Discovery (a PCI class and vendor) or from a cloud. Intel's vendor ID alone would be any network card.
+_PCI = r"feature\.node\.kubernetes\.io/pci-"
+_CLOUD = r"(.*[/-])?(accelerator|instance-gpu-manufacturer)="
+_SIGNS = {
+    "nvidia.com": re.compile(
+        rf"nvidia\.com/gpu\.(present=true|count=[1-9]|product=.)|{_PCI}(03\w\w_)?10de(_\w+)?\.present=true|{_CLOUD}nvidia"
+    ),
+    "amd.com": re.compile(
+        rf"(beta\.)?amd\.com/gpu\.[^=]+=(?!false|0$)|feature\.node\.kubernetes\.io/amd-v?gpu=true"
+        rf"|{_PCI}((03\w\w|1200)_)?1002(_\w+)?\.present=true|{_CLOUD}amd"
+    ),
+    "gpu.intel.com": re.compile(
+        rf"gpu\.intel\.com/[^=]+=(?!false|0$)|intel\.feature\.node\.kubernetes\.io/gpu=true"
+        rf"|{_PCI}03\w\w_8086(_\w+)?\.present=true"
+    ),
+}
+_MODEL_LABELS = (
+    "nvidia.com/gpu.product",
+    "amd.com/gpu.product-name",
+    "gpu.intel.com/product",
+    "cloud.google.com/gke-accelerator",
+    "k8s.amazonaws.com/accelerator",
+    "karpenter.k8s.aws/instance-gpu-name",
+)
+
+
+def vendor_of(resource: str) -> str:
+    return resource.partition("/")[0]
+
+
+def offers_none_of_its_gpus(node: Node, resource: str, resources: GpuResources) -> bool:
+    """The node shows hardware of that resource's vendor, and offers it under no name."""
+    vendor = vendor_of(resource)
+    names = [name for name in (*node.capacity, *node.allocatable) if vendor_of(name) == vendor and name in resources]
+    if names:
+        return not any(node.allocatable.get(name) for name in names)
+    return vendor in _SIGNS and any(_SIGNS[vendor].match(f"{key}={value}") for key, value in node.labels.items())
+
+
+def shows_gpus(node: Node) -> bool:
+    return any(sign.match(f"{key}={value}") for key, value in node.labels.items() for sign in _SIGNS.values())
+
+
+def model_of(node: Node) -> str:
+    return next((node.labels[label] for label in _MODEL_LABELS if node.labels.get(label)), "")

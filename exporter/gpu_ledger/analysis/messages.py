@@ -1,0 +1,76 @@
+"""The scheduler's message, taken apart. Wordings differ by version and by scheduler, and any text is accepted."""
+
+import re
+from enum import StrEnum
+from functools import lru_cache
+
+from msgspec import Struct
+
+
+class Topic(StrEnum):
+    RESOURCE = "resource"
+    UNAVAILABLE = "unavailable"
+    TAINT = "taint"
+    CLAIM = "claim"
+    SELECTOR = "selector"
+    PLACEMENT = "placement"
+    QUEUE = "queue"
+    GANG = "gang"
+    OTHER = "other"
+
+
+class Remark(Struct, frozen=True):
+    text: str  # without its count
+    nodes: int | None  # how many it is said of
+    topic: Topic
+    subject: str = ""  # the resource or the taint's key, where it is named
+
+
+_LONGEST = 8192
+_HEAD = re.compile(r"(?:\d+/\d+|all) nodes are (?:un)?available: ?")
+_COUNT = re.compile(r"(\d{1,9}) ")
+_INSUFFICIENT = re.compile(r"Insufficient (\S+)$|Too many (pods)$")
+_TAINT_KEY = re.compile(r"taint \{([^:}]*)")
+# Names are the users' own, and may hold any of the words below.
+_NAMES = re.compile(r'"[^"]*"|\{[^{}]*\}|<[^<>]*>|(?<![\w.-])(?!affinity/)[\w.-]+/\S+')
+_TOPICS = tuple(
+    (topic, re.compile(rf"(?<![\w.-])(?:{words})(?![\w-])", re.IGNORECASE))
+    for topic, words in (
+        (Topic.TAINT, r"taints?"),
+        (Topic.UNAVAILABLE, r"were unschedulable|were not ready|had unknown conditions"),
+        (Topic.CLAIM, r"resource ?claims?|allocate all claims|device ?class"),
+        (
+            Topic.PLACEMENT,
+            r"(persistent)?volume(s|claims?)?|pvc|available disk|free storage|free ports|topology spread"
+            r"|pods? (anti-)?affinity(?! terms conflict)|MatchInterPodAffinity|PodFitsHostPorts|NoVolume\w+",
+        ),
+        (Topic.SELECTOR, r"(?<!enforced )node (affinity|selector)|NodeAffinity|pod affinity terms conflict"),
+        (Topic.QUEUE, r"quota|overused|queued"),
+        (Topic.RESOURCE, r"resource fit failed|pod number exceeded"),
+        (Topic.GANG, r"pod ?group|gang|minAvailable|coscheduling"),
+    )
+)
+
+
+@lru_cache(maxsize=1024)
+def remarks(message: str) -> tuple[Remark, ...]:
+    text = " ".join(message[:_LONGEST].split())
+    head = _HEAD.match(text)
+    if head is None:
+        return (_remark(text, None),) if text else ()
+    # What follows the first sentence is about preemption and claims, and repeats the same phrases.
+    sentence = re.split(r"\.+(?: |$)", text[head.end() :], maxsplit=1)[0]
+    found = []
+    for part in filter(None, re.split(r", (?=\d+ )", sentence)):
+        count = _COUNT.match(part)
+        found.append(_remark(part[count.end() :], int(count[1])) if count else _remark(part, None))
+    return tuple(found)
+
+
+def _remark(text: str, nodes: int | None) -> Remark:
+    if short := _INSUFFICIENT.match(text):
+        return Remark(text, nodes, Topic.RESOURCE, short[1] or short[2])
+    if taint := _TAINT_KEY.search(text):
+        return Remark(text, nodes, Topic.TAINT, taint[1])
+    words = _NAMES.sub(" ", text)
+    return Remark(text, nodes, next((topic for topic, pattern in _TOPICS if pattern.search(words)), Topic.OTHER))

@@ -1,0 +1,113 @@
+"""How each holder stands, from its pod's status and, if there is any, the usage that the agents reported."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from gpu_ledger.analysis.lifecycle import askers, by_status
+from gpu_ledger.model import IDLE, Container, Durations, Pod, Sighting, State, Verdict, View
+
+# The most wasteful first. A state that is wasting only when overdue ranks by that.
+_ORDER = (
+    State.FAILING,
+    State.INIT_ONLY,
+    State.TERMINATING,
+    State.STARTING,
+    State.IDLE_EMPTY,
+    State.IDLE_LOADED,
+    State.UNKNOWN,
+    State.ACTIVE,
+)
+
+
+class Share(Struct, frozen=True):
+    """Some of a pod's units, on one card where that is known."""
+
+    container: str
+    resource: str
+    units: int
+    verdict: Verdict
+    seconds: float | None  # how long it has been so, at least
+    gpu: str = ""
+    utilization: float | None = None
+    memory: int | None = None
+
+    @property
+    def rank(self) -> tuple[bool, int, float]:
+        return not self.verdict.wasting, _ORDER.index(self.verdict.state), -(self.seconds or 0)
+
+
+class Standing(Struct, frozen=True):
+    pod: Pod
+    shares: tuple[Share, ...]
+    summary: Share  # the least wasteful, since one busy GPU protects the whole pod
+    reclaimable: bool
+    held_seconds: float | None
+
+    @property
+    def wasted_units(self) -> int:
+        return sum(share.units for share in self.shares if share.verdict.wasting)
+
+    @property
+    def idle(self) -> bool:
+        return any(share.verdict.state in IDLE for share in self.shares)
+
+    @property
+    def rank(self) -> tuple[object, ...]:
+        """The most wasteful first."""
+        busy, state, seconds = self.summary.rank
+        unused = self.wasted_units
+        return not self.reclaimable, busy, not unused, state, -unused, seconds, self.pod.namespace, self.pod.name
+
+
+def standing(pod: Pod, view: View, durations: Durations) -> Standing:
+    reported = view.usage.sightings.get((pod.namespace, pod.name, pod.node), ()) if view.usage else ()
+    # An earlier sample is of another pod that had this name.
+    sightings = [seen for seen in reported if seen.at >= (pod.since or 0)]
+    shares = tuple(share for name in sorted(pod.gpus) for share in _shares(pod, name, sightings, view, durations))
+    reclaimable = all(seen.state is not State.ACTIVE for seen in sightings) and all(
+        share.verdict.wasting and (share.verdict.state not in IDLE or (share.seconds or 0) > durations.idle_allowance)
+        for share in shares
+    )
+    return Standing(pod, shares, max(shares, key=lambda share: share.rank), reclaimable, _age(pod.since, view.now))
+
+
+def _shares(
+    pod: Pod, resource: str, sightings: Sequence[Sighting], view: View, durations: Durations
+) -> Iterator[Share]:
+    unseen = Verdict(State.UNKNOWN, "" if view.usage is None else "no_agent")
+    asking = askers(pod, resource)
+    if not asking:  # only its RuntimeClass's overhead asks
+        yield Share("", resource, pod.gpus[resource], unseen, None)
+    for container, units in asking:
+        decided = by_status(pod, container, resource, view.now, durations)
+        seconds = _age(_began(pod, container, decided), view.now) if decided else None
+        for seen in sightings:
+            if (seen.container, seen.resource) == (container.name, resource):
+                verdict, lasted = (decided, seconds) if decided and seen.state is not State.ACTIVE else _by_use(seen)
+                yield Share(
+                    container.name, resource, seen.units, verdict, lasted, seen.gpu, seen.utilization, seen.memory
+                )
+                units -= seen.units
+        if units > 0:
+            yield Share(container.name, resource, units, decided or unseen, seconds)
+
+
+def _by_use(seen: Sighting) -> tuple[Verdict, float | None]:
+    if seen.state in IDLE:
+        return Verdict(seen.state, wasting=True), seen.idle_seconds
+    if seen.state in (State.ACTIVE, State.UNKNOWN):
+        return Verdict(seen.state, seen.reason), None
+    return Verdict(State.UNKNOWN, "just_changed"), None  # the agent's word on the status is older than ours
+
+
+def _began(pod: Pod, container: Container, verdict: Verdict) -> float | None:
+    if verdict.state is State.TERMINATING:
+        return pod.deadline
+    if verdict.state is State.INIT_ONLY:
+        return container.exit.finished if container.exit else None
+    return pod.unready_since or (pod.since if pod.phase == "Pending" else None)
+
+
+def _age(moment: float | None, now: float) -> float | None:
+    return None if moment is None else max(now - moment, 0)

@@ -1,0 +1,70 @@
+"""The cluster role's counters: waiting, bindings and rejections."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec import Struct
+
+from gpu_ledger.analysis.counters import LONGEST_WATCHED_STEP, Total, add
+from gpu_ledger.analysis.rejections import rejected_for
+from gpu_ledger.analysis.waits import PodClock, time_to_schedule
+from gpu_ledger.model import Cause, Pod
+
+BUCKETS = (1, 5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 4 * 3600, 24 * 3600, float("inf"))
+SUM = None
+"""Stands in place of a bucket's bound for the histogram's sum."""
+
+Wait = tuple[str, str, Cause]  # namespace, resource and cause
+Place = tuple[str, str]  # node and resource
+
+
+class Tally(Struct, frozen=True):
+    waiting: Mapping[Wait, Total] = {}
+    bindings: Mapping[tuple[str, str, float | None], Total] = {}  # by namespace, resource and bucket
+    rejections: Mapping[Place, Total] = {}
+    # Whether each bound pod, by UID, had been rejected. None before the first reading: its pods are old news.
+    known: Mapping[str, bool] | None = None
+
+
+def count(
+    last: Tally,
+    pods: Sequence[Pod],
+    clocks: Mapping[str, PodClock],
+    waits: Iterable[tuple[Wait, int, float]],
+    places: Iterable[Place],
+    elapsed: float,
+    retention: float,
+) -> Tally:
+    """`pods` ask for GPUs, and include those just deleted. `waits` gives units, and the seconds waited so far.
+
+    increase() misses a counter's first value, so a series starts at 0 as soon as it could be needed.
+    """
+    waiting: defaultdict[Wait, float] = defaultdict(float)
+    for key, units, seconds in waits:
+        waiting[key] += units * min(elapsed, seconds) if elapsed <= LONGEST_WATCHED_STEP else 0
+
+    asked = {(pod.namespace, resource) for pod in pods if not pod.finished for resource in pod.gpus}
+    bindings = defaultdict(float, {(*key, bound): 0.0 for key in asked for bound in (*BUCKETS, SUM)})
+    rejections = defaultdict(float, dict.fromkeys(places, 0.0))
+    known = {}
+    for pod in pods:
+        if not pod.node or pod.uid in known:
+            continue
+        refused = rejected_for(pod)
+        known[pod.uid] = bool(refused)
+        if last.known is None:
+            continue
+        for resource in () if last.known.get(pod.uid) else refused:
+            rejections[pod.node, resource] += 1
+        if pod.uid not in last.known and (took := time_to_schedule(pod, clocks.get(pod.uid))) is not None:
+            for resource in pod.gpus:
+                bindings[pod.namespace, resource, SUM] += took
+                for bound in BUCKETS:
+                    bindings[pod.namespace, resource, bound] += took <= bound
+
+    return Tally(
+        add(last.waiting, waiting, elapsed, retention),
+        add(last.bindings, bindings, elapsed, retention),
+        add(last.rejections, rejections, elapsed, retention),
+        known,
+    )

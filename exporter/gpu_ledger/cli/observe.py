@@ -1,0 +1,120 @@
+"""What `status` and `explain` share: a view of the cluster, from a server or a dump, with any usage."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+
+from gpu_ledger.analysis.survey import Survey
+from gpu_ledger.cli import values
+from gpu_ledger.cli.options import program
+from gpu_ledger.cli.settings import Settings
+from gpu_ledger.errors import LedgerError, UsageError
+from gpu_ledger.model import Cluster, Usage, View
+from gpu_ledger.sources import health
+from gpu_ledger.sources.documents import read_text
+from gpu_ledger.sources.dump import Dump
+from gpu_ledger.sources.prometheus.client import Prometheus, PrometheusError
+from gpu_ledger.sources.prometheus.usage import read_usage
+from gpu_ledger.views import words
+from gpu_ledger.views.commands import Commands
+from gpu_ledger.views.terminal import progress
+
+_USAGE_KEPT = 10  # seconds, under --watch
+_WITHOUT = {"events": "An autoscaler's Events", "kueue": "Kueue's queues"}
+
+Look = Callable[[], Survey]
+"""Raises LedgerError while the cluster cannot be read."""
+
+
+def commands(settings: Settings) -> Commands:
+    given = {} if settings.dumps else {"kubeconfig": settings.kubeconfig, "context": settings.context}
+    dumps = [f"--from={source}" for source in settings.dumps]
+    return Commands(program(), [f"--{name}={value}" for name, value in given.items() if value], dumps)
+
+
+@contextmanager
+def observe(settings: Settings, namespaces: Sequence[str], *, follow: bool = False) -> Iterator[Look]:
+    logging.getLogger(health.__name__).disabled = True  # the answer says what could not be read
+    usage = _UsageReader(settings)
+
+    def survey(cluster: Cluster, now: float, then: float | None, limits: list[str]) -> Survey:
+        found, problems = usage.read(then)
+        return Survey(View(cluster, now, found, (*limits, *problems)), settings.resources, settings.durations)
+
+    if settings.dumps:
+        with progress() as report:
+            dump = Dump(settings.dumps, settings.resources, report)
+        dated = [f"This is as of {words.moment(dump.taken)}, the last time in the dump."] if dump.taken else []
+        yield lambda: survey(dump.read(), dump.time(), dump.taken, dated)
+        return
+
+    # Imported late: the Kubernetes client takes longer to load than a dump takes to read.
+    from gpu_ledger.sources.kubernetes.client import Client
+    from gpu_ledger.sources.kubernetes.scope import find_scope
+    from gpu_ledger.sources.kubernetes.source import ClusterWatch
+
+    client = Client(settings.kubeconfig, settings.context)
+    client.connect()  # a credential plugin may ask a question, so not under the spinner
+    with progress() as report:
+        report("asking the API server")
+        scope = find_scope(client, namespaces, report)
+        watch = ClusterWatch(client, settings.resources, scope)
+        watch.list_now(report)
+
+    def look() -> Survey:
+        cluster = watch.read()
+        if cluster is None:
+            raise LedgerError(watch.problems["kubernetes"])
+        limits = [] if scope.nodes else ["You may not list nodes, so what they offer is not known."]
+        if scope.namespaces is not None:
+            limits.append(
+                f"You may list pods only in {words.listing(scope.namespaces, 10)}. Pods in other namespaces may hold "
+                "GPUs, so nothing is called free and no pod is named for removal."
+            )
+        for source, problem in watch.problems.items():
+            if problem:
+                limits.append(f"{_WITHOUT.get(source, 'Some objects')} could not be read: {problem}")
+        return survey(cluster, time.time(), None, limits)
+
+    with closing(watch):
+        if follow:
+            watch.start(0)
+        yield look
+
+
+class _UsageReader:
+    def __init__(self, settings: Settings) -> None:
+        self._labels = settings.prometheus_labels
+        self._last: tuple[float, tuple[Usage | None, list[str]]] | None = None
+        self._prometheus = None
+        if settings.prometheus_url:
+            self._prometheus = Prometheus(
+                settings.prometheus_url,
+                _token(settings),
+                settings.prometheus_basic_auth,
+                settings.prometheus_ca,
+                settings.prometheus_tenant,
+            )
+
+    def read(self, at: float | None) -> tuple[Usage | None, list[str]]:
+        """The usage, or why there is none. Whoever is on call still gets the rest of the answer."""
+        if self._prometheus is None:
+            return None, []
+        if self._last is None or time.monotonic() - self._last[0] > _USAGE_KEPT:
+            try:
+                self._last = time.monotonic(), (read_usage(self._prometheus, self._labels, at), [])
+            except PrometheusError as error:
+                self._last = time.monotonic(), (None, [f"Usage is not known: {error}"])
+        return self._last[1]
+
+
+def _token(settings: Settings) -> str | None:
+    if settings.prometheus_token_file is None:
+        return settings.prometheus_token
+    try:
+        if token := values.header(read_text(settings.prometheus_token_file, 1).strip()):
+            return token
+        raise ValueError("it is empty")
+    except (LedgerError, ValueError) as error:
+        raise UsageError(f"--prometheus-token-file: {settings.prometheus_token_file}: {error}") from None

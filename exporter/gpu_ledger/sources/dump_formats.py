@@ -1,0 +1,72 @@
+"""Kubernetes objects from text that kubectl wrote, or a word on what the text is instead."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from gpu_ledger.errors import LedgerError
+from gpu_ledger.sources.documents import parse_yaml
+
+Object = dict[str, Any]
+
+_SPACE = re.compile(r"\s*")
+# Lines that come along when a terminal is copied, or standard error is saved too: the prompt, and kubectl's warnings.
+_PREAMBLE = re.compile(
+    r"(?:\s*+(?:[^\s\"'{[][^\n]{0,200})?\bkubectl [^\n]*\bget [^\n]*\n|\s*+(?:Warning: |[IWE]\d{4} )[^\n]*\n)*+"
+)
+_OTHER_OUTPUT = {
+    r"NAME(SPACE)?[ \t]|(\S+ +)?(node|pod)/\S+( |$)|\S+ +(Not)?Ready[ ,]|(\S+ +){1,2}\d+/\d+ ": (
+        "it is kubectl's table, which leaves out the requests"
+    ),
+    r"Name:\s": "it is the output of kubectl describe",
+    r"Error from server|error: |The connection to the server|Unable to connect": "it is an error message of kubectl's",
+    r"No resources found": "kubectl found nothing when it was made",
+}
+
+
+def objects(text: str) -> Iterator[tuple[str, str, Object]]:
+    """Each with its API group and kind."""
+    preamble = _PREAMBLE.match(text)
+    if preamble and preamble.end():
+        text = "\n" * preamble[0].count("\n") + text[preamble.end() :]  # keeps the line numbers
+    start = text.lstrip()[:400]
+    if not start:
+        raise LedgerError("it is empty")
+    for pattern, what in _OTHER_OUTPUT.items():
+        if re.match(pattern, start.partition("\n")[0]) and not start.startswith(("#", "{", "[")):
+            raise LedgerError(what)
+    for document in _json_documents(text) if start[0] in "{[" else parse_yaml(text):
+        yield from _flatten(document, "", "")
+
+
+def _json_documents(text: str) -> Iterator[Any]:
+    decoder, position = json.JSONDecoder(), 0
+    while (space := _SPACE.match(text, position)) and space.end() < len(text):
+        try:
+            document, position = decoder.raw_decode(text, space.end())
+        except json.JSONDecodeError as error:
+            cut_off = error.pos >= len(text.rstrip()) or not text.rstrip().endswith(("}", "]"))
+            what = "it is cut off, or has text after the JSON" if cut_off else "it is not valid JSON"
+            raise LedgerError(f"{what} (line {error.lineno}, column {error.colno})") from None
+        yield document
+
+
+def _flatten(document: Any, implied_version: str, implied_kind: str) -> Iterator[tuple[str, str, Object]]:
+    if isinstance(document, list):
+        for item in document:
+            yield from _flatten(item, implied_version, implied_kind)
+        return
+    kind = document.get("kind", implied_kind) if isinstance(document, dict) else None
+    if not kind or not isinstance(kind, str):
+        # kubectl writes keys in alphabetical order, so a YAML List loses its kind when it is cut off.
+        raise LedgerError("it is cut off, or holds something that is not a Kubernetes object")
+    kind, version = kind.strip().capitalize(), str(document.get("apiVersion", implied_version)).strip()
+    if kind.lower().endswith("list") and "items" in document:
+        if isinstance(document.get("metadata"), dict) and document["metadata"].get("continue"):
+            raise LedgerError("it is one page of a longer list")
+        yield from _flatten(document["items"] or [], version, kind[: -len("list")])
+    elif kind == "Table":
+        raise LedgerError("it is the API's table, which leaves out the requests")
+    else:
+        yield version.rpartition("/")[0].lower(), kind, document

@@ -1,0 +1,162 @@
+"""Pods, from the API's JSON."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from gpu_ledger.analysis.lifecycle import may_be_failing
+from gpu_ledger.analysis.requests import effective_requests
+from gpu_ledger.analysis.resources import GpuResources
+from gpu_ledger.analysis.workloads import revision_of, workload_of
+from gpu_ledger.model import (
+    Amounts,
+    Container,
+    ContainerKind,
+    Exit,
+    Failure,
+    Owner,
+    Placement,
+    Pod,
+    Scheduling,
+    Workload,
+)
+from gpu_ledger.sources.kubernetes import schema
+from gpu_ledger.sources.kubernetes.decode import Json, amounts, condition, decoding, seconds
+
+_PODS = msgspec.json.Decoder(schema.Pod, strict=False)
+_UNBOUND = msgspec.json.Decoder(schema.UnboundPod, strict=False)
+_NO_STATUS = schema.PodStatus()
+
+
+def decode_pod(raw: Json, resources: GpuResources) -> Pod:
+    with decoding("pod", raw):
+        pod = _PODS.decode(raw)
+        return _pod(pod, None if pod.spec.node_name else _scheduling(_UNBOUND.decode(raw).spec, pod.status), resources)
+
+
+def template_requests(spec: schema.PodSpec) -> Amounts:
+    return _requests(spec, tuple(_containers(spec, _NO_STATUS)))
+
+
+def _pod(pod: schema.Pod, scheduling: Scheduling | None, resources: GpuResources) -> Pod:
+    metadata, spec, status = pod.metadata, pod.spec, pod.status
+    containers = tuple(_containers(spec, status))
+    requests = _requests(spec, containers)
+    owner = next((owner for owner in metadata.owner_references or () if owner.controller), None)
+    labels, created = metadata.labels or {}, seconds(metadata.creation_timestamp)
+    scheduled = condition(status.conditions, "PodScheduled")
+    if scheduled and (scheduled.status == "True") != bool(spec.node_name):
+        scheduled = None
+    uid = metadata.uid or f"{metadata.namespace}/{metadata.name}"
+    record = Pod(
+        namespace=metadata.namespace,
+        name=metadata.name,
+        uid=uid,
+        cgroup_uid=(metadata.annotations.mirror_of if metadata.annotations else None) or uid,
+        workload=workload_of(metadata.name, Workload(owner.kind, owner.name) if owner else None, labels, created),
+        node=spec.node_name or "",
+        phase=status.phase or ("Unknown" if spec.node_name else "Pending"),
+        requests=requests,
+        gpus={name: units for name, units in requests.items() if name in resources},
+        since=seconds(scheduled.last_transition_time if scheduled else None) or seconds(status.start_time) or created,
+        deadline=seconds(metadata.deletion_timestamp),
+        created=created,
+        scheduling=scheduling,
+    )
+    if not (record.gpus or scheduling or any(map(may_be_failing, containers))):
+        return record
+    initialized, ready = condition(status.conditions, "Initialized"), condition(status.conditions, "Ready")
+    return msgspec.structs.replace(
+        record,
+        containers=containers,
+        initialized=initialized is not None and initialized.status == "True",
+        unready_since=seconds(ready.last_transition_time) if ready and ready.status == "False" else None,
+        owner=Owner(owner.api_version.rpartition("/")[0], owner.kind, owner.name) if owner else None,
+        revision=revision_of(labels),
+        failure=Failure(status.reason, status.message or "") if status.phase == "Failed" and status.reason else None,
+    )
+
+
+def _requests(spec: schema.PodSpec, containers: Sequence[Container]) -> Amounts:
+    pod_level = amounts(spec.resources.requests if spec.resources else None)
+    return effective_requests(containers, pod_level, amounts(spec.overhead))
+
+
+def _containers(spec: schema.PodSpec, status: schema.PodStatus) -> Iterator[Container]:
+    reported = {
+        found.name: found for found in (*(status.init_container_statuses or ()), *(status.container_statuses or ()))
+    }
+    resize = condition(status.conditions, "PodResizePending")
+    refused = resize is not None and resize.reason == "Infeasible"
+    policy = spec.restart_policy
+    for init in spec.init_containers or ():
+        kind = ContainerKind.SIDECAR if init.restart_policy == "Always" else ContainerKind.INIT
+        yield _container(init, kind, "Never" if policy == "Never" else "OnFailure", reported, refused)
+    for app in spec.containers:
+        yield _container(app, ContainerKind.APP, policy, reported, refused)
+
+
+def _container(
+    spec: schema.Container,
+    kind: ContainerKind,
+    pod_policy: str,
+    statuses: dict[str, schema.ContainerStatus],
+    resize_refused: bool,
+) -> Container:
+    asked = spec.resources or schema.Resources()
+    requests = amounts((asked.limits or {}) | (asked.requests or {}))  # a limit alone is also the request
+    status = statuses.get(spec.name) or schema.ContainerStatus()
+    state = status.state
+    return Container(
+        name=spec.name,
+        kind=kind,
+        requests=requests if kind is ContainerKind.INIT else _while_resizing(requests, status, resize_refused),
+        restart_policy=spec.restart_policy or pod_policy,
+        ready=status.ready,
+        restarts=status.restart_count,
+        waiting_reason=state.waiting.reason if state.waiting else "",
+        running=state.running is not None,
+        started=seconds(state.running.started_at) if state.running else None,
+        exit=_exit(state.terminated),
+        previous_exit=_exit(status.last_state.terminated),
+    )
+
+
+def _while_resizing(requests: Amounts, status: schema.ContainerStatus, refused: bool) -> Amounts:
+    """The scheduler counts the larger of the old and the new size, or the old if the kubelet has refused the new."""
+    if status.resources is None:
+        return requests
+    sizes = [amounts(status.resources.requests), amounts(status.allocated_resources), {} if refused else requests]
+    return {name: max(size.get(name, 0) for size in sizes) for size in sizes for name in size}
+
+
+def _exit(detail: schema.StateDetail | None) -> Exit | None:
+    return None if detail is None else Exit(detail.exit_code, seconds(detail.started_at), seconds(detail.finished_at))
+
+
+def _scheduling(spec: schema.SchedulingSpec, status: schema.PodStatus) -> Scheduling:
+    affinity = spec.affinity or schema.Affinity()
+    required = affinity.node_affinity.required if affinity.node_affinity else None
+    scheduled = condition(status.conditions, "PodScheduled")
+    unchecked = {
+        "pod affinity": affinity.pod_affinity and affinity.pod_affinity.required,
+        "pod anti-affinity": affinity.pod_anti_affinity and affinity.pod_anti_affinity.required,
+        "topology spread": any(c.when_unsatisfiable == "DoNotSchedule" for c in spec.topology_spread_constraints or ()),
+        "host ports": any(port.host_port for container in spec.containers for port in container.ports or ()),
+        "volume claims": any(v.persistent_volume_claim or v.ephemeral for v in spec.volumes or ()),
+        "DRA claims": spec.resource_claims,
+    }
+    return Scheduling(
+        placement=Placement(
+            selector=tuple(sorted((spec.node_selector or {}).items())),
+            affinity=None if required is None else required.node_selector_terms,
+            tolerations=spec.tolerations or (),
+        ),
+        scheduler=spec.scheduler_name or Scheduling().scheduler,
+        priority=spec.priority or 0,
+        gates=tuple(gate.name for gate in spec.scheduling_gates or ()),
+        nominated=status.nominated_node_name or "",
+        # The note about a gate stays until the scheduler next writes, and says nothing that the gates do not.
+        message=scheduled.message or "" if scheduled and scheduled.reason != "SchedulingGated" else "",
+        unchecked=tuple(name for name, present in unchecked.items() if present),
+    )

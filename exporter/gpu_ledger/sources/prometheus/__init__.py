@@ -1,0 +1,1 @@
+"""What the agents saw, read back from Prometheus."""

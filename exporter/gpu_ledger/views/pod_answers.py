@@ -1,0 +1,88 @@
+"""The answers for pods that are not waiting."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from gpu_ledger.analysis.rejections import Rejections
+from gpu_ledger.analysis.survey import Survey
+from gpu_ledger.analysis.waits import waited
+from gpu_ledger.model import Pod
+from gpu_ledger.views import conclusions, words
+from gpu_ledger.views.commands import Commands
+from gpu_ledger.views.rows import (
+    HolderRow,
+    Step,
+    holder_row,
+    supply_row,
+)
+from gpu_ledger.views.steps import look_at_plugin, release_steps
+
+
+class RejectedAnswer(Struct, frozen=True):
+    """For all the pods that one node has refused one resource."""
+
+    node: str
+    resource: str
+    offered: int | None
+    reserved: int | None
+    available: int | None
+    summary: str
+    details: Sequence[str]
+    next_steps: Sequence[Step]
+
+
+class PodAnswer(Struct, frozen=True):
+    """For a pod that was asked about, and is neither waiting for a GPU nor rejected."""
+
+    namespace: str
+    pod: str
+    summary: str
+    holds: Sequence[HolderRow]
+    next_steps: Sequence[Step]
+
+
+def rejected_answer(found: Rejections, survey: Survey, run: Commands) -> RejectedAnswer:
+    room = survey.rooms.get(found.node)
+    supply = supply_row(room, found.resource, survey) if room else None
+    ago = words.duration(waited(found.pods[0], survey.view.now))
+    summary = (
+        f"The scheduler placed {words.count(len(found.pods), 'pod')} on {found.node}, and the kubelet refused "
+        f"{found.resource}, the last time {ago} ago."
+    )
+    if supply and supply.free is not None:
+        summary += f" The node offers {supply.offered}, with {supply.free} free"
+        summary += "." if found.available is None else f"; the kubelet said that it could allocate {found.available}."
+    owners = list(dict.fromkeys(words.workload(pod.namespace, pod.workload) for pod in found.pods))
+    details = [f"Affected: {words.listing(owners)}.", f'The kubelet said ({found.reason}): "{found.message}"']
+    if room is None:
+        step = Step(f"Check that {found.node} still exists.", [run.kubectl("describe", f"node/{found.node}")])
+    else:
+        details += conclusions.failing_there(room, survey)
+        step = look_at_plugin(room, found.resource, survey, run)
+    offered, reserved = (supply.offered, supply.reserved) if supply else (None, None)
+    return RejectedAnswer(found.node, found.resource, offered, reserved, found.available, summary, details, [step])
+
+
+def pod_answer(pod: Pod, survey: Survey, run: Commands) -> PodAnswer:
+    held = survey.standings.get(pod.uid)
+    holds = [holder_row(held, name, reclaimable=held.reclaimable) for name in sorted(pod.gpus)] if held else []
+    steps = release_steps([pod], None, survey, run) if held and held.reclaimable else []
+    if held:
+        summary = (
+            f"It is not waiting. It holds {words.listing([f'{r.units} {r.resource}' for r in holds])} on {pod.node}"
+        )
+        summary += ", and wastes all of that." if held.reclaimable else "."
+    elif pod.finished:
+        summary = f"It has finished ({pod.phase}), and holds no GPU."
+    elif pod.scheduling is None:
+        summary = f"It is on {pod.node}, and holds no GPU by a name that is known here."
+    elif pod.deadline is not None:
+        summary = "It was deleted before it was scheduled."
+    else:
+        claims = "DRA claims" in pod.scheduling.unchecked
+        summary = "It is not scheduled, and asks for no GPU by a name that is known here. "
+        summary += "Its DRA claims are not read." if claims else "--gpu-resource adds a name."
+        summary += f' The scheduler says: "{pod.scheduling.message}"' if pod.scheduling.message else ""
+        steps = [Step("Read the scheduler's Events.", [run.on_pod("describe", pod)])]
+    return PodAnswer(pod.namespace, pod.name, summary, holds, steps)

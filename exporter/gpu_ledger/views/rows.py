@@ -1,0 +1,116 @@
+"""The parts of an answer, as JSON gives them and as the tables show them. docs/commands.md lists the keys."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from gpu_ledger.analysis.eligibility import UNAVAILABLE
+from gpu_ledger.analysis.fit import Room
+from gpu_ledger.analysis.standing import Standing
+from gpu_ledger.analysis.survey import Survey
+from gpu_ledger.model import Node, Queued, State
+from gpu_ledger.views import words
+
+
+class Basis(Struct, frozen=True):
+    """What an answer rests on."""
+
+    as_of: str
+    complete: bool
+    usage: bool
+    limits: Sequence[str]
+
+
+class SupplyRow(Struct, frozen=True):
+    resource: str
+    capacity: int
+    offered: int
+    reserved: int | None  # unknown while some pods are out of sight
+    free: int | None
+
+
+class HolderRow(Struct, frozen=True):
+    namespace: str
+    pod: str
+    node: str
+    workload_kind: str
+    workload: str
+    resource: str
+    units: int
+    state: State
+    reason: str
+    state_seconds: int | None
+    held_seconds: int | None
+    wasted_units: int
+    reclaimable: bool
+
+
+class QueuedRow(Struct, frozen=True):
+    namespace: str
+    name: str
+    workload_kind: str
+    workload: str
+    queue: str
+    resource: str
+    units: int
+    waiting_seconds: int | None
+    message: str
+
+
+class Step(Struct, frozen=True):
+    text: str
+    commands: Sequence[str]
+
+
+def basis(survey: Survey) -> Basis:
+    view = survey.view
+    return Basis(words.moment(view.now), view.cluster.complete, view.usage is not None, view.limits)
+
+
+def supply_row(room: Room, resource: str, survey: Survey) -> SupplyRow:
+    known = survey.view.cluster.complete
+    reserved, free = (room.reserved.get(resource, 0), max(room.free(resource), 0)) if known else (None, None)
+    return SupplyRow(resource, room.node.capacity.get(resource, 0), room.offered(resource), reserved, free)
+
+
+def holder_row(held: Standing, resource: str, *, reclaimable: bool) -> HolderRow:
+    pod, verdict = held.pod, held.summary.verdict
+    return HolderRow(
+        pod.namespace,
+        pod.name,
+        pod.node,
+        *pod.workload,
+        resource=resource,
+        units=pod.gpus[resource],
+        state=verdict.state,
+        reason=verdict.reason,
+        state_seconds=whole(held.summary.seconds),
+        held_seconds=whole(held.held_seconds),
+        wasted_units=sum(share.units for share in held.shares if share.resource == resource and share.verdict.wasting),
+        reclaimable=reclaimable,
+    )
+
+
+def queued_rows(queued: Sequence[Queued], now: float) -> list[QueuedRow]:
+    return [
+        QueuedRow(
+            work.namespace,
+            work.name,
+            *work.workload,
+            queue=work.queue,
+            resource=resource,
+            units=units,
+            waiting_seconds=None if work.since is None else int(max(now - work.since, 0)),
+            message=work.message,
+        )
+        for work in queued
+        for resource, units in sorted(work.gpus.items())
+    ]
+
+
+def node_conditions(node: Node) -> list[str]:
+    return list(dict.fromkeys(UNAVAILABLE[taint.key] for taint in node.taints if taint.key in UNAVAILABLE))
+
+
+def whole(seconds: float | None) -> int | None:
+    return None if seconds is None else int(seconds)

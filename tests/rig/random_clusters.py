@@ -1,0 +1,103 @@
+"""Seeded random clusters of a few nodes. Many share one control plane, kept apart by a label and a namespace."""
+
+import random
+from types import SimpleNamespace
+
+from gpu_ledger.demo.objects import NVIDIA, container, node, pod, running, waiting
+
+CORDON, NOT_READY = "node.kubernetes.io/unschedulable", "node.kubernetes.io/not-ready"
+EFFECTS = ["NoSchedule", "NoExecute"]
+
+
+def random_cluster(seed):
+    """Its nodes, its bound pods each with the status that a kubelet would write, and the spec of a pod to place."""
+    rng, name = random.Random(seed), f"c{seed}"
+    nodes = [_node(rng, f"{name}-{index}", name) for index in range(rng.randint(1, 4))]
+    bound = []
+    for host in nodes:
+        left = int(host["status"]["capacity"].get(NVIDIA, 0)) - (rng.random() < 0.3)
+        for index in range(rng.randint(0, 1) + max(left, 0)):
+            gpus = min(rng.choice([1, 1, 1, 2]), max(left, 0))
+            left -= gpus
+            if gpus or rng.random() < 0.5:
+                bound.append(_bound(rng, f"{name}/{host['metadata']['name']}-{index}", host, gpus))
+    return SimpleNamespace(name=name, nodes=nodes, bound=bound, probe=_probe(rng, name, nodes))
+
+
+def _node(rng, name, cluster):
+    offers = {
+        "cpu": rng.choice(["7910m", "12", "16"]),
+        "memory": rng.choice(["16Gi", "24G"]),
+        "pods": rng.choice([4, 30, 30]),
+    }
+    offers |= rng.choice([{}, {NVIDIA: 0}, *({NVIDIA: count} for count in (1, 2, 4, 4, 4, 6, 8))])
+    offers |= rng.choice([{}, {"ephemeral-storage": "10Gi", "example.com/nic": 1}])
+    labels = {key: rng.choice(["1", "2", "3", "many"]) for key in rng.sample("xyz", 2)} | {"cluster": cluster}
+    taints = [
+        {"key": key, "value": rng.choice("12"), "effect": rng.choice([*EFFECTS, "PreferNoSchedule"])}
+        for key in "tu"
+        if rng.random() < 0.15
+    ]
+    item = node(name, offers, labels, taints=taints, unschedulable=rng.random() < 0.08)
+    if offers.get(NVIDIA) and rng.random() < 0.15:
+        item["status"]["allocatable"][NVIDIA] = str(rng.randrange(offers[NVIDIA]))
+    if rng.random() < 0.08:  # the scheduler goes by the taint, which the node controller would add
+        item["status"]["conditions"][0]["status"] = "False"
+        taints.append({"key": NOT_READY, "effect": "NoSchedule"})
+    return item
+
+
+def _asks(rng, gpus):
+    asks = {NVIDIA: gpus} if gpus else {}
+    for name, amounts, chance in (
+        ("cpu", ["500m", "1", "2", "3.5", "5"], 0.7),
+        ("memory", ["512Mi", "2Gi", "4G", "7e9"], 0.6),
+        ("ephemeral-storage", ["6Gi"], 0.05),
+        ("example.com/nic", [1], 0.05),
+    ):
+        if rng.random() < chance:
+            asks[name] = rng.choice(amounts)
+    return asks
+
+
+def _bound(rng, path, host, gpus):
+    fate = rng.choice(["crashing"] * 6 + ["running"] * 3 + ["finished", "terminating", "resizing"])
+    reported = waiting("main", "CrashLoopBackOff", 9) if fate == "crashing" else running("main", 1e9)
+    if fate == "resizing":
+        reported |= {"resources": {"requests": {"cpu": "6"}}, "allocatedResources": {"cpu": rng.choice("17")}}
+    status = {"phase": "Succeeded" if fate == "finished" else "Running", "containerStatuses": [reported]}
+    if fate == "resizing" and rng.random() < 0.5:
+        status["conditions"] = [{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}]
+    item = pod(path, _asks(rng, gpus), 0, host["metadata"]["name"])
+    return SimpleNamespace(item=item, status=status, terminating=fate == "terminating")
+
+
+def _probe(rng, cluster, nodes):
+    def requirement():
+        operator = rng.choice(["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"])
+        count = {"Exists": 0, "DoesNotExist": 0, "Gt": 1, "Lt": 1}.get(operator, rng.randint(1, 2))
+        return {"key": rng.choice("xyz"), "operator": operator, "values": rng.sample("123", count)}
+
+    def term():
+        name = rng.choice(nodes)["metadata"]["name"]
+        field = {"key": "metadata.name", "operator": rng.choice(["In", "NotIn"]), "values": [name]}
+        expressions = [requirement() for _ in range(rng.choice([0, 1, 1, 1, 2]))]
+        return {"matchExpressions": expressions, "matchFields": [field] * (rng.random() < 0.3)}
+
+    def toleration():
+        key = rng.choice(["t", "u", "", CORDON, NOT_READY])
+        match = {"operator": "Exists"} if not key or rng.random() < 0.5 else {"value": rng.choice("12")}
+        return {"key": key, "effect": rng.choice(["", *EFFECTS]), **match}
+
+    spec = {
+        "containers": [container("main", _asks(rng, rng.choice([1, 1, 1, 2, 2, 3, 4])))],
+        "nodeSelector": {"cluster": cluster} | ({"x": rng.choice("12")} if rng.random() < 0.1 else {}),
+        "tolerations": [toleration() for _ in range(rng.randint(0, 3))],
+    }
+    if rng.random() < 0.2:
+        sidecar = {"restartPolicy": "Always"} if rng.random() < 0.5 else {}
+        spec["initContainers"] = [container("init", _asks(rng, rng.randint(0, 2)), **sidecar)]
+    if rng.random() < 0.5:
+        terms = {"nodeSelectorTerms": [term() for _ in range(rng.randint(1, 3))]}
+        spec["affinity"] = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+    return spec
