@@ -4,7 +4,7 @@ import sys
 
 from dashboards.overview import overview_json
 from gpu_ledger.errors import LedgerError
-from scripts import ROOT, reference, rules
+from scripts import ROOT, example, reference, rules
 
 
 def generated() -> dict[str, str]:
@@ -13,6 +13,7 @@ def generated() -> dict[str, str]:
         "alerts/rules.yaml": rules.rule_file(),
         "alerts/prometheusrule.yaml": rules.prometheus_rule(),
         "dashboards/overview.json": overview_json(),
+        example.DUMP: example.dump(),
     } | {name: reference.with_table((ROOT / name).read_text(), table) for name, table in tables.items()}
 
 

@@ -186,6 +186,10 @@ class Pod(Struct, frozen=True):
     failure: Failure | None = None
 
     @property
+    def key(self) -> tuple[str, str]:
+        return self.namespace, self.name
+
+    @property
     def finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
 

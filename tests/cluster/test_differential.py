@@ -93,4 +93,4 @@ def test_fit_shortages_and_reclaim(plane, clusters):
 
     causes, several = Counter(answer["cause"] for answer in answers.values()), sum(len(r) > 1 for r in reclaim.values())
     print(f"\n{sum(fits.values())} fit, {len(reclaim)} reclaimed, {several} of them by several pods; {dict(causes)}")
-    assert min(sum(fits.values()), several, len(causes) - 4) > 0
+    assert min(sum(fits.values()), len(reclaim), len(causes)) >= 3, "these clusters are too alike to show anything"

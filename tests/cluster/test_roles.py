@@ -1,6 +1,8 @@
 """The commands as processes, on the real API server under the shipped RBAC."""
 
 import itertools
+import json
+import sys
 import urllib.error
 from contextlib import closing
 
@@ -8,7 +10,7 @@ import pytest
 
 from gpu_ledger.demo.objects import NVIDIA, container
 from tests.rig.control_plane import pod_path
-from tests.rig.exporter import Exporter, Metrics, run
+from tests.rig.exporter import Exporter, Metrics, on_terminal, run
 from tests.rig.gpu_node import GpuNode, manifest
 from tests.rig.nvml import HANG
 from tests.rig.programs import eventually, free_port
@@ -142,6 +144,36 @@ def test_a_cluster_role_that_cannot_see_says_nothing_about_pods(plane, programs,
         assert mended.value("source_up", source="kubernetes") == 1
 
 
+def test_status_watch_follows_changes_and_never_shows_an_old_table(plane, programs, node, start_pod):
+    with closing(Proxy(plane)) as proxy:
+        flags = "status", "--watch", f"--node={node.name}", f"--kubeconfig={proxy.kubeconfig}", "--interval=100ms"
+        watching = programs.start("text", sys.executable, "-m", "gpu_ledger", *flags)
+        programs.start("json", sys.executable, "-m", "gpu_ledger", *flags, "-o", "json")
+
+        def latest():
+            return json.loads(
+                programs.log("json").read_text().splitlines(keepends=True)[-1].rpartition("\n")[0] or "{}"
+            )
+
+        eventually(
+            lambda: latest()["nodes"][0]["resources"][0]["free"] == 6 and "6 free" in programs.log("text").read_text()
+        )
+        start_pod("crasher", "crashing")
+        eventually(lambda: latest()["nodes"][0]["gpus"][0]["state"] == "failing")
+        eventually(lambda: "CrashLoopBackOff" in programs.log("text").read_text())
+        proxy.fault, proxy.rewrite = lambda _: 403, lambda _: b""
+        start_pod("another", "busy")  # its event ends the open watch
+
+        assert "403" in eventually(lambda: latest()["error"])
+        assert programs.log("text").read_text().count("6 free\n\n") == 1
+        watching.terminate()
+        assert watching.wait(30) == 0
+
+
+def test_a_long_list_shows_progress_on_a_terminal(plane, node):
+    assert "reading " in on_terminal("status", f"--kubeconfig={plane.admin}")
+
+
 def test_once_fails_when_the_server_cannot_be_reached(plane):
     nowhere = plane.kubeconfig("nowhere", server=f"https://127.0.0.1:{free_port()}", token="unused")
 
@@ -149,3 +181,5 @@ def test_once_fails_when_the_server_cannot_be_reached(plane):
 
     assert (result.returncode, Metrics(result.stdout).value("source_up")) == (1, 0)
     assert "Connection refused" in result.stderr
+    question = run("explain", f"--kubeconfig={nowhere}")
+    assert (question.returncode, question.stdout, "Connection refused" in question.stderr) == (1, "", True)

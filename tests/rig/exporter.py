@@ -1,9 +1,13 @@
 """The product as a user runs it, and its output as Prometheus reads it."""
 
+import contextlib
 import json
+import os
+import pty
 import re
 import subprocess
 import sys
+import termios
 import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -72,3 +76,20 @@ class Exporter:
     def until(self, check):
         """The first scrape that passes the check."""
         return eventually(lambda: check(metrics := self.scrape()) and metrics)
+
+
+def on_terminal(*arguments, columns=80, **environment):
+    """All that the command writes to a terminal of that width, with its escape sequences."""
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (200, columns))
+    env = {name: value for name, value in os.environ.items() if name not in ("COLUMNS", "NO_COLOR")}
+    command = [sys.executable, "-m", "gpu_ledger", *map(str, arguments)]
+    written = b""
+    with subprocess.Popen(
+        command, stdin=theirs, stdout=theirs, stderr=theirs, env=env | {"TERM": "xterm"} | environment
+    ):
+        os.close(theirs)
+        with contextlib.suppress(OSError), os.fdopen(ours, "rb", buffering=0) as screen:  # Linux ends it with EIO
+            while chunk := screen.read(65536):
+                written += chunk
+    return written.decode().replace("\r\n", "\n")

@@ -12,10 +12,10 @@ EFFECTS = ["NoSchedule", "NoExecute"]
 def random_cluster(seed):
     """Its nodes, its bound pods each with the status that a kubelet would write, and the spec of a pod to place."""
     rng, name = random.Random(seed), f"c{seed}"
-    nodes = [_node(rng, f"{name}-{index}", name) for index in range(rng.randint(1, 4))]
+    nodes = [_node(rng, f"{name}-{index}", name) for index in range(rng.randint(1, 5))]
     bound = []
     for host in nodes:
-        left = int(host["status"]["capacity"].get(NVIDIA, 0)) - (rng.random() < 0.3)
+        left = int(host["status"]["capacity"].get(NVIDIA, 0)) - rng.choice([0, 0, 0, 1, 2, 4])
         for index in range(rng.randint(0, 1) + max(left, 0)):
             gpus = min(rng.choice([1, 1, 1, 2]), max(left, 0))
             left -= gpus
@@ -97,7 +97,7 @@ def _probe(rng, cluster, nodes):
     if rng.random() < 0.2:
         sidecar = {"restartPolicy": "Always"} if rng.random() < 0.5 else {}
         spec["initContainers"] = [container("init", _asks(rng, rng.randint(0, 2)), **sidecar)]
-    if rng.random() < 0.5:
+    if rng.random() < 0.4:
         terms = {"nodeSelectorTerms": [term() for _ in range(rng.randint(1, 3))]}
         spec["affinity"] = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
     return spec

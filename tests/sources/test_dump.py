@@ -1,14 +1,15 @@
 import json
+import time
 
 import pytest
 import yaml
 
-from gpu_ledger.demo.objects import NVIDIA, node, waiting, with_status
+from gpu_ledger.demo.objects import NVIDIA, node, timestamp, waiting, with_status
 from gpu_ledger.errors import LedgerError
 from gpu_ledger.sources.dump import Dump
 from gpu_ledger.sources.kubernetes.quantity import amount
-from tests.rig.exporter import Metrics, run
-from tests.rig.simulation import RESOURCES, holder, waiter
+from tests.rig.exporter import Metrics, ask, run
+from tests.rig.simulation import HOUR, NOW, RESOURCES, holder, waiter
 
 ITEMS = [node("a", {NVIDIA: 1}, {"count": "1"}), with_status(holder(), waiting("main", "CrashLoopBackOff")), waiter()]
 LIST = {"apiVersion": "v1", "items": ITEMS, "kind": "List"}
@@ -28,6 +29,10 @@ def read(tmp_path):
     return load
 
 
+def stored(item, version=1):
+    return item | {"metadata": item["metadata"] | {"resourceVersion": str(version)}}
+
+
 FORMS = {
     "YAML": [YAML],
     "YAML documents": [yaml.dump_all(ITEMS)],
@@ -40,6 +45,14 @@ FORMS = {
     "pasted from a ticket": ["```yaml\n" + YAML.replace("  ", "\xa0 ") + "```\n"],
     "typed in the wrong case": [YAML.replace("kind: Pod", "kind: pod").replace("v1", "V1")],
     "several files that overlap": [json.dumps(ITEMS[1]), YAML],
+    "copied from a terminal": [
+        f"PS C:\\> kubectl get nodes,pods -A -o json\nWarning: v1 is deprecated\n// by hand\n{JSON}"
+    ],
+    "several files, backwards": [json.dumps(item) for item in reversed(ITEMS)],
+    "an older copy of a pod comes later": [
+        json.dumps([ITEMS[0], stored(ITEMS[1], 10), ITEMS[2]]),
+        json.dumps(stored(holder(), 9)),
+    ],
     "other kinds": [json.dumps(LIST | {"items": ITEMS + STRANGERS})],
     "a raw PodList": [
         json.dumps(ITEMS[0]),
@@ -59,6 +72,16 @@ WRONG = {
     "it is cut off, or holds something": YAML[: YAML.index("kind: List")],
     "it is not valid JSON (line 2": '{"a":\n,}',
     "it is kubectl's table": "NAME     STATUS   ROLES\nnode/a   Ready    <none>\n",
+    "kubectl's table": "node/a   Ready   <none>   9d   v1.34.3\n",
+    "table, which": "ml   app   1/1   Running   0   9d\n",
+    "it is the API's table": '{"kind": "Table", "apiVersion": "meta.k8s.io/v1", "rows": []}',
+    "it is an error message": 'Error from server (Forbidden): nodes is forbidden: User "x" cannot list\n',
+    "one page of a longer list": json.dumps(LIST | {"metadata": {"continue": "abc"}}),
+    "it is cut off: the pod 'app' lacks its status": yaml.dump_all([ITEMS[0], stored(ITEMS[1])]).partition("  phase:")[
+        0
+    ],
+    "'Pod.' is not a kind": JSON.replace('"Pod"', '"Pod."'),
+    "cannot read the node ''": json.dumps([node("", {}), ITEMS[2]]),
     "it is the output of kubectl describe": "Name:    a\nRoles:   <none>\n",
     "there are no nodes": json.dumps(ITEMS[1:]),
     "cannot read the pod 'ml/next': 'nvidia.com/gpu' has the amount 'one'": json.dumps([ITEMS[0], waiter(gpus="one")]),
@@ -77,6 +100,33 @@ def test_a_wrong_dump_is_refused_with_the_cause_and_the_command(read, message):
         read(WRONG[message])
 
     assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("heartbeat", "waited", "reclaim"),
+    [
+        pytest.param(NOW, HOUR, [], id="an old dump is judged as of its last time"),
+        pytest.param(None, None, ["app"], id="without heartbeats it cannot be dated"),
+        pytest.param(NOW - 9 * HOUR, None, ["app"], id="nor with heartbeats that had stopped"),
+    ],
+)
+def test_a_pod_that_was_starting_when_the_dump_was_taken(heartbeat, waited, reclaim):
+    host = node("a", {NVIDIA: 1})
+    host["status"]["conditions"][0]["lastHeartbeatTime"] = heartbeat and timestamp(heartbeat)
+    starting = with_status(holder(since=NOW - 60), waiting("main", "ContainerCreating"), phase="Pending")
+
+    [answer] = ask("explain", "--from=-", input=json.dumps([host, starting, waiter()]))["waiting"]
+
+    assert [pod["pod"] for pod in answer["reclaim"]] == reclaim
+    assert answer["waiting_seconds"] == pytest.approx(waited or time.time() - NOW + HOUR, abs=0 if waited else 300)
+
+
+def test_what_a_dump_lacks_is_said():
+    def limits(*items):
+        return " ".join(ask("status", "--from=-", input=json.dumps(items))["limits"])
+
+    assert "there are no pods in it" in limits(ITEMS[0])
+    assert "pods on 1 node(s) that it lacks, such as 'b'" in limits(ITEMS[0], holder(on="b"))
 
 
 def test_from_standard_input_with_names_that_need_escaping():
@@ -101,6 +151,7 @@ def test_from_standard_input_with_names_that_need_escaping():
         ("memory", "129e6", 129_000_000),
         ("memory", "1E", 10**18),
         ("memory", "1E3", 1000),
+        ("memory", "+5.e+003", 5000),
         (NVIDIA, "1k", 1000),
         (NVIDIA, "2000m", 2),
         (NVIDIA, 2, 2),

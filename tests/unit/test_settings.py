@@ -1,9 +1,11 @@
 import pytest
+import yaml
 
 from gpu_ledger.cli.main import main
 from gpu_ledger.cli.settings import resolve
 from gpu_ledger.errors import UsageError
 from gpu_ledger.model import Durations
+from scripts import ROOT
 
 CLEAN = "node-name: 010\nstarting-grace: 1h30m\ngpu-resource:\n  - habana.ai/gaudi\n"
 
@@ -22,6 +24,12 @@ def test_the_defaults():
     settings = resolve({}, {})
 
     assert (settings.listen, settings.once, settings.durations) == (("127.0.0.1", 9842), False, Durations())
+
+
+def test_the_alert_rules_have_the_same_idle_allowance():
+    rules = yaml.safe_load((ROOT / "alerts/settings.yaml").read_text())
+
+    assert resolve({"idle-allowance": rules["idle_allowance"]}, {}).durations == Durations()
 
 
 def test_a_flag_beats_the_environment_which_beats_the_file(from_file):
@@ -99,6 +107,15 @@ def test_a_misspelt_variable_is_refused_but_not_those_that_kubernetes_sets():
         (["node", "--from", "x"], 2, "node does not take '--from'"),
         (["node", "--interval", "soon"], 2, "--interval: bad value 'soon'"),
         (["demo", "--config", "absent.yaml"], 2, "absent.yaml: cannot read it"),
+        (["status", "--state=sleepy"], 2, "--state: bad value 'sleepy': expected one of active,"),
+        (["status", "-o", "yaml"], 2, "expected one of text, json"),
+        (["status", "--watch", "--from=x"], 2, "a dump given with --from does not change"),
+        (["explain", "a/b/c"], 2, "expected NAMESPACE/POD"),
+        (["explain", "--prometheus-url=u:hunter2@localhost"], 2, "--prometheus-url: bad value: expected a URL"),
+        (["explain", "--prometheus-url=http://localhost", "--prometheus-ca=absent"], 2, "cannot load PEM"),
+        (["explain", "--prometheus-url=http://u:p@localhost", "--prometheus-token=t"], 2, "not both"),
+        (["explain", "--prometheus-label=cluster=~a.*"], 2, "expected a label and its exact value"),
+        (["explain"], 1, "there is no kubeconfig"),
         (["cluster", "--once"], 1, "there is no kubeconfig at ~/.kube/config"),
         (["cluster", "--once", "--from", "absent.json"], 1, "absent.json: cannot read it"),
     ],

@@ -1,4 +1,4 @@
-"""Why a pod waits: the table in docs/states.md, row by row. The first match wins."""
+"""Why a pod waits: the table in docs/causes.md, row by row. The first match wins."""
 
 from gpu_ledger.analysis.demand import Demand
 from gpu_ledger.analysis.messages import Topic

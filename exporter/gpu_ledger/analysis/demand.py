@@ -44,7 +44,7 @@ class Demands:
         on_nodes = {name for node in cluster.nodes for name in node.capacity}
 
         alike: defaultdict[Hashable, list[Pod]] = defaultdict(list)
-        for pod, scheduling in sorted(unscheduled, key=lambda found: (found[0].namespace, found[0].name)):
+        for pod, scheduling in sorted(unscheduled, key=lambda found: found[0].key):
             pod = pod if pod.gpus else _with_misspelt_gpus(pod, on_nodes)
             if pod.gpus:
                 scale_up = scale_ups.get(pod.uid)

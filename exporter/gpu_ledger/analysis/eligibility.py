@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 
 from msgspec import Struct
 
@@ -34,10 +34,14 @@ class Reach(Struct, frozen=True):
 class NodeIndex:
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.everything: Bits = (1 << len(nodes)) - 1
-        self._nodes = nodes
         self._taints = by_key((position, taint) for position, node in enumerate(nodes) for taint in node.taints)
-        self._values = cache(self._index_values)
-        self.reach = cache(self._reach)
+        self._values = cache(partial(_by_label, nodes))
+        self._known: dict[Placement, Reach] = {}
+
+    def reach(self, placement: Placement) -> Reach:
+        if placement not in self._known:
+            self._known[placement] = self._reach(placement)
+        return self._known[placement]
 
     def _reach(self, placement: Placement) -> Reach:
         matching = self.everything
@@ -52,11 +56,6 @@ class NodeIndex:
             tainted=union(nodes for taint, nodes in barring.items() if taint.key not in UNAVAILABLE),
         )
 
-    def _index_values(self, label: str | None) -> Mapping[str, Bits]:
-        """The nodes by their value of a label or, for None, by their name."""
-        values = (node.name if label is None else node.labels.get(label) for node in self._nodes)
-        return by_key((position, value) for position, value in enumerate(values) if value is not None)
-
     def _matching(self, term: SelectorTerm) -> Bits:
         nodes = self.everything if term.match_expressions or term.match_fields else 0
         for requirement in term.match_expressions:
@@ -64,6 +63,12 @@ class NodeIndex:
         for requirement in term.match_fields:
             nodes &= _meeting(requirement, self._values(None) if requirement.key == "metadata.name" else {})
         return nodes
+
+
+def _by_label(nodes: Sequence[Node], label: str | None) -> Mapping[str, Bits]:
+    """The nodes by their value of a label or, for None, by their name."""
+    values = (node.name if label is None else node.labels.get(label) for node in nodes)
+    return by_key((position, value) for position, value in enumerate(values) if value is not None)
 
 
 def bars(taint: Taint, placement: Placement) -> bool:

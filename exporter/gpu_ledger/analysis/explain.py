@@ -57,7 +57,7 @@ class Explainer:
         demand, resource, cluster = wait.demand, wait.resource, self._survey.view.cluster
         eligible = demand.reach.eligible
         pods = self._survey.workloads[wait.pod.namespace, wait.pod.workload]
-        own = [self._survey.standings[pod.uid] for pod in pods if resource in pod.gpus and self._is_on(pod, eligible)]
+        own = [self._survey.standings[pod.key] for pod in pods if resource in pod.gpus and self._is_on(pod, eligible)]
         own.sort(key=lambda holder: holder.rank)
         blocked = holders_matter(demand, wait.cause)
         old = self._old_replicas(wait, own) if blocked else []
@@ -108,7 +108,7 @@ class Explainer:
             if position in hopeful:
                 candidates = [held.pod for held in holders if may_reclaim(held, pod)]
                 found = fewest_to_remove(pod, demand.fleet.rooms[position], candidates, len(best) or len(candidates))
-                chosen = [self._survey.standings[held.uid] for held in found or ()]
+                chosen = [self._survey.standings[held.key] for held in found or ()]
                 best = min(filter(None, (best, chosen)), key=lambda set_: (len(set_), set_[-1].rank), default=[])
         return best
 

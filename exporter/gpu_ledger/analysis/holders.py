@@ -37,7 +37,7 @@ class Holding(Struct, frozen=True):
 def join(
     facts: NodeFacts, inventory: Inventory, work: RecentWork, now: float, durations: Durations
 ) -> Iterator[Holding]:
-    pods = {(pod.namespace, pod.name): pod for pod in facts.pods}
+    pods = {pod.key: pod for pod in facts.pods}
     listed = _listed(facts, inventory, pods)
     unlisted = _unlisted(facts, listed)
     sharers = Counter(holder.gpu for holder in listed if holder.gpu)

@@ -75,7 +75,7 @@ def _through_owner(named: Sequence[Pod], members: Sequence[Pod], survey: Survey)
                 how, also = How.SCALE, [pod for pod in others if _kept_for(pod) < max(map(_kept_for, named))]
         case _:
             return Release(How.EDIT, named)
-    if all(not pod.node or (pod.uid in survey.standings and survey.standings[pod.uid].reclaimable) for pod in also):
+    if all(not pod.node or (pod.key in survey.standings and survey.standings[pod.key].reclaimable) for pod in also):
         return Release(how, named, also, len(members))
     return Release(How.EDIT, named)
 

@@ -58,8 +58,8 @@ class Survey:
                 self.workloads[pod.namespace, pod.workload].append(pod)
                 if pod.node and pod.gpus:
                     held.append(standing(pod, view, durations))
-        # By UID, the most wasteful first.
-        self.standings = {found.pod.uid: found for found in sorted(held, key=lambda found: found.rank)}
+        # By namespace and name, the most wasteful first.
+        self.standings = {found.pod.key: found for found in sorted(held, key=lambda found: found.rank)}
 
     def _waits(self) -> Iterator[Wait]:
         now = self.view.now

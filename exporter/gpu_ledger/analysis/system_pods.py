@@ -12,7 +12,7 @@ _GPU_WORD = re.compile(r"nvidia|gpu|device-?plugin|dcgm|rocm|\b(amd|mig|mps)\b")
 def failing_gpu_pods(room: Room, now: float) -> list[tuple[Pod, str, str]]:
     """Each with the container that fails, and why. They are told by their names, having no mark in common."""
     found = []
-    for pod in sorted(room.pods, key=lambda pod: (pod.namespace, pod.name)):
+    for pod in sorted(room.pods, key=lambda pod: pod.key):
         if not pod.gpus and _GPU_WORD.search(f"{pod.namespace}/{pod.name}") and "gpu-ledger" not in pod.name:
             found += [(pod, c.name, reason) for c in pod.containers if (reason := failure(c, now))][:1]
     return found

@@ -1,5 +1,6 @@
 """gpu-ledger cluster"""
 
+import logging
 import time
 from contextlib import ExitStack, closing
 
@@ -9,6 +10,8 @@ from gpu_ledger.roles import ClusterRole
 from gpu_ledger.sources.dump import Dump
 from gpu_ledger.sources.kubernetes.client import Client
 from gpu_ledger.sources.kubernetes.source import ClusterWatch
+
+log = logging.getLogger(__name__)
 
 
 def run(settings: Settings) -> int:
@@ -25,4 +28,6 @@ def start(settings: Settings, stack: ExitStack) -> ClusterRole:
 
 def _start_from_dumps(settings: Settings, _: ExitStack) -> ClusterRole:
     dump = Dump(settings.dumps, settings.resources)
+    for gap in dump.gaps:
+        log.warning("%s", gap)
     return ClusterRole(dump, settings.resources, settings.durations, clock=dump)

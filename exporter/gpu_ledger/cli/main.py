@@ -1,6 +1,7 @@
 """The entry point: parse the command line, and turn errors into exit statuses."""
 
 import argparse
+import gc
 import importlib
 import logging
 import os
@@ -49,6 +50,11 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def collect_garbage_rarely() -> None:
+    """A large cluster is a million records with no cycles. By default the collector walks them again and again."""
+    gc.set_threshold(200_000)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     parsed, unknown = build_parser().parse_known_args(arguments)
     flags = vars(parsed)
@@ -56,9 +62,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     try:
         if unknown:
-            hint = suggest(unknown[0].partition("=")[0], (f"--{name}" for name in flags))
-            raise UsageError(f"{command} does not take {unknown[0]!r}.{hint}")
+            flag = unknown[0].partition("=")[0]  # its value may be a secret
+            raise UsageError(f"{command} does not take {flag!r}.{suggest(flag, (f'--{name}' for name in flags))}")
         settings = replace(resolve(flags, os.environ), subject=subject)
+        if command != "node":
+            collect_garbage_rarely()
         # Imported late, so that each role pays only for its own libraries.
         return int(importlib.import_module(f"gpu_ledger.cli.{command}").run(settings))
     except LedgerError as error:

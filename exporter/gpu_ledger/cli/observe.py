@@ -1,6 +1,5 @@
 """What `status` and `explain` share: a view of the cluster, from a server or a dump, with any usage."""
 
-import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -11,7 +10,6 @@ from gpu_ledger.cli.options import program
 from gpu_ledger.cli.settings import Settings
 from gpu_ledger.errors import LedgerError, UsageError
 from gpu_ledger.model import Cluster, Usage, View
-from gpu_ledger.sources import health
 from gpu_ledger.sources.documents import read_text
 from gpu_ledger.sources.dump import Dump
 from gpu_ledger.sources.prometheus.client import Prometheus, PrometheusError
@@ -35,7 +33,6 @@ def commands(settings: Settings) -> Commands:
 
 @contextmanager
 def observe(settings: Settings, namespaces: Sequence[str], *, follow: bool = False) -> Iterator[Look]:
-    logging.getLogger(health.__name__).disabled = True  # the answer says what could not be read
     usage = _UsageReader(settings)
 
     def survey(cluster: Cluster, now: float, then: float | None, limits: list[str]) -> Survey:
@@ -46,7 +43,7 @@ def observe(settings: Settings, namespaces: Sequence[str], *, follow: bool = Fal
         with progress() as report:
             dump = Dump(settings.dumps, settings.resources, report)
         dated = [f"This is as of {words.moment(dump.taken)}, the last time in the dump."] if dump.taken else []
-        yield lambda: survey(dump.read(), dump.time(), dump.taken, dated)
+        yield lambda: survey(dump.read(), dump.time(), dump.taken, [*dated, *dump.gaps])
         return
 
     # Imported late: the Kubernetes client takes longer to load than a dump takes to read.
@@ -59,7 +56,7 @@ def observe(settings: Settings, namespaces: Sequence[str], *, follow: bool = Fal
     with progress() as report:
         report("asking the API server")
         scope = find_scope(client, namespaces, report)
-        watch = ClusterWatch(client, settings.resources, scope)
+        watch = ClusterWatch(client, settings.resources, scope, quiet=True)
         watch.list_now(report)
 
     def look() -> Survey:

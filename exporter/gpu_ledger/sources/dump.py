@@ -1,6 +1,5 @@
 """A cluster from the saved output of kubectl."""
 
-import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -18,8 +17,6 @@ from gpu_ledger.sources.kubernetes import kueue
 from gpu_ledger.sources.kubernetes.autoscalers import decode_scale_up
 from gpu_ledger.sources.kubernetes.decode import UndecodableError, decode_node
 from gpu_ledger.sources.kubernetes.pods import decode_pod
-
-log = logging.getLogger(__name__)
 
 MAX_MIB = 1024
 _ADVICE = "Make a dump with: kubectl get nodes,pods -A -o json"
@@ -61,8 +58,7 @@ class Dump:
         nodes, pods = self._all(Node), self._all(Pod)
         if not nodes:
             raise LedgerError(f"{names}: there are no nodes in it. {_ADVICE}")
-        if not pods:
-            log.warning("%s: there are no pods in it, so nothing shows as reserved. %s", names, _ADVICE)
+        self.gaps = [f"{names}: {gap}. {_ADVICE}" for gap in _gaps(nodes, pods)]
         self._cluster = Cluster(nodes, pods, scale_ups=self._all(ScaleUp), queued=self._all(Queued))
         self.taken = _taken(self._cluster, time.time())
         self._now = self.taken or time.time()
@@ -101,6 +97,13 @@ class Dump:
 
 def _name(source: str) -> str:
     return "standard input" if source == "-" else source
+
+
+def _gaps(nodes: Sequence[Node], pods: Sequence[Pod]) -> Iterator[str]:
+    if not pods:
+        yield "there are no pods in it, so nothing shows as reserved"
+    if absent := sorted({pod.node for pod in pods if pod.node and not pod.finished} - {node.name for node in nodes}):
+        yield f"it has pods on {len(absent)} node(s) that it lacks, such as {absent[0]!r}"
 
 
 def _taken(cluster: Cluster, now: float) -> float | None:

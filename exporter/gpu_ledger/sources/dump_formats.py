@@ -11,10 +11,9 @@ from gpu_ledger.sources.documents import parse_yaml
 Object = dict[str, Any]
 
 _SPACE = re.compile(r"\s*")
-# Lines that come along when a terminal is copied, or standard error is saved too: the prompt, and kubectl's warnings.
-_PREAMBLE = re.compile(
-    r"(?:\s*+(?:[^\s\"'{[][^\n]{0,200})?\bkubectl [^\n]*\bget [^\n]*\n|\s*+(?:Warning: |[IWE]\d{4} )[^\n]*\n)*+"
-)
+# What comes along above a dump when a terminal is copied, standard error is saved too, or someone adds a remark.
+_PROMPT = r"""(?:[^\s"'{[-].{0,200})?\bkubectl .{0,200}\bget """
+_PREAMBLE = re.compile(rf"(?:\s*+(?:{_PROMPT}|Warning: |[IWE]\d{{4}} |#|//).*\n)*+")
 _OTHER_OUTPUT = {
     r"NAME(SPACE)?[ \t]|(\S+ +)?(node|pod)/\S+( |$)|\S+ +(Not)?Ready[ ,]|(\S+ +){1,2}\d+/\d+ ": (
         "it is kubectl's table, which leaves out the requests"
@@ -34,7 +33,7 @@ def objects(text: str) -> Iterator[tuple[str, str, Object]]:
     if not start:
         raise LedgerError("it is empty")
     for pattern, what in _OTHER_OUTPUT.items():
-        if re.match(pattern, start.partition("\n")[0]) and not start.startswith(("#", "{", "[")):
+        if re.match(pattern, start.partition("\n")[0]) and not start.startswith(("{", "[")):
             raise LedgerError(what)
     for document in _json_documents(text) if start[0] in "{[" else parse_yaml(text):
         yield from _flatten(document, "", "")
@@ -48,7 +47,7 @@ def _json_documents(text: str) -> Iterator[Any]:
         except json.JSONDecodeError as error:
             cut_off = error.pos >= len(text.rstrip()) or not text.rstrip().endswith(("}", "]"))
             what = "it is cut off, or has text after the JSON" if cut_off else "it is not valid JSON"
-            raise LedgerError(f"{what} (line {error.lineno}, column {error.colno})") from None
+            raise LedgerError(f"{what} (line {error.lineno}, column {error.colno}: {error.msg.lower()})") from None
         yield document
 
 
@@ -62,6 +61,8 @@ def _flatten(document: Any, implied_version: str, implied_kind: str) -> Iterator
         # kubectl writes keys in alphabetical order, so a YAML List loses its kind when it is cut off.
         raise LedgerError("it is cut off, or holds something that is not a Kubernetes object")
     kind, version = kind.strip().capitalize(), str(document.get("apiVersion", implied_version)).strip()
+    if not (kind.isascii() and kind.replace("-", "").isalnum()):
+        raise LedgerError(f"{kind[:50]!r} is not a kind of object")
     if kind.lower().endswith("list") and "items" in document:
         if isinstance(document.get("metadata"), dict) and document["metadata"].get("continue"):
             raise LedgerError("it is one page of a longer list")

@@ -6,7 +6,7 @@ from gpu_ledger.analysis.alternatives import NO_ELIGIBLE_NODE, Alternative, Chan
 from gpu_ledger.analysis.eligibility import UNAVAILABLE, bars
 from gpu_ledger.analysis.explain import Explanation, is_old_replica
 from gpu_ledger.analysis.fit import Room, footprint, lacking
-from gpu_ledger.analysis.hardware import model_of
+from gpu_ledger.analysis.hardware import model_of, vendor_of
 from gpu_ledger.analysis.messages import Remark, Topic, remarks
 from gpu_ledger.analysis.standing import Standing
 from gpu_ledger.analysis.survey import Survey, Wait
@@ -213,7 +213,8 @@ def alternative(found: Alternative, wait: Wait) -> str:
             model = f" ({model_of(node)})" if model_of(node) else ""
             return f"Widen its selector or affinity: {free}{model}.{behind}"
         case Change.OTHER_RESOURCE:
-            return f"Ask for {found.resource} instead: {free}."
+            caveat = "" if vendor_of(found.resource) == vendor_of(wait.resource) else ", if it can use that vendor's"
+            return f"Ask for {found.resource} instead{caveat}: {free}."
         case Change.FEWER_UNITS:
             return f"Ask for {room.free(found.resource)} instead of {wait.units}: that fits on {node.name}."
 

@@ -23,7 +23,7 @@ from gpu_ledger.views.wait_answer import WaitAnswer, wait_answer
 
 class Answers:
     def __init__(self, survey: Survey, subject: Subject, run: Commands, limit: int | None) -> None:
-        """`limit` bounds each list of nodes and holders."""
+        """`limit` bounds each list of holders. With any limit, only the first few nodes are given."""
         self._survey, self._run, self._limit = survey, run, limit
         self.basis = basis(survey)
         explainer = Explainer(survey)

@@ -19,7 +19,7 @@ def write_explanation(page: Page, answers: Answers, most: int | None) -> None:
     if not (waiting or answers.rejected or answers.queued or answers.others):
         page.say("No pod is waiting for a GPU." if answers.basis.complete else "No pod in sight is waiting for a GPU.")
     if len(waiting) > 1:
-        pods = len({pod.uid for found in waiting for pod in found.wait.pods})
+        pods = len({pod.key for found in waiting for pod in found.wait.pods})
         page.say(f"{words.count(pods, 'pod')} {'is' if pods == 1 else 'are'} waiting for GPUs.", "bold")
         waiting_table(page, [found.wait for found in waiting])
     for found in waiting[:most]:

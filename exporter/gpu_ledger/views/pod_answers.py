@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from gpu_ledger.analysis.explain import may_reclaim
 from gpu_ledger.analysis.rejections import Rejections
 from gpu_ledger.analysis.survey import Survey
 from gpu_ledger.analysis.waits import waited
@@ -65,14 +66,18 @@ def rejected_answer(found: Rejections, survey: Survey, run: Commands) -> Rejecte
 
 
 def pod_answer(pod: Pod, survey: Survey, run: Commands) -> PodAnswer:
-    held = survey.standings.get(pod.uid)
-    holds = [holder_row(held, name, reclaimable=held.reclaimable) for name in sorted(pod.gpus)] if held else []
-    steps = release_steps([pod], None, survey, run) if held and held.reclaimable else []
+    held = survey.standings.get(pod.key)
+    peer = next(
+        (w.pod for w in survey.waits if (w.pod.namespace, w.pod.workload) == (pod.namespace, pod.workload)), None
+    )
+    reclaimable = held is not None and (may_reclaim(held, peer) if peer else held.reclaimable)
+    holds = [holder_row(held, name, reclaimable=reclaimable) for name in sorted(pod.gpus)] if held else []
+    steps = release_steps([pod], peer, survey, run) if reclaimable else []
     if held:
         summary = (
             f"It is not waiting. It holds {words.listing([f'{r.units} {r.resource}' for r in holds])} on {pod.node}"
         )
-        summary += ", and wastes all of that." if held.reclaimable else "."
+        summary += ", and wastes all of that." if reclaimable else "."
     elif pod.finished:
         summary = f"It has finished ({pod.phase}), and holds no GPU."
     elif pod.scheduling is None:

@@ -39,12 +39,12 @@ def named(survey: Survey, namespaces: Sequence[str], name: str) -> Subject:
     if not chosen and not held_back:
         raise LedgerError(_not_found(survey, namespaces, name))
 
-    uids = {pod.uid for pod in chosen}
-    found = _of_pods(survey, lambda pod: pod.uid in uids, held_back)
-    uids -= {pod.uid for wait in found.waits for pod in wait.pods}
-    uids -= {pod.uid for refused in found.rejected for pod in refused.pods}
+    keys = {pod.key for pod in chosen}
+    found = _of_pods(survey, lambda pod: pod.key in keys, held_back)
+    keys -= {pod.key for wait in found.waits for pod in wait.pods}
+    keys -= {pod.key for refused in found.rejected for pod in refused.pods}
     # Of a workload that waits, the pods that do not are beside the point.
-    others = [] if found.waits else [pod for pod in chosen if pod.uid in uids]
+    others = [] if found.waits else [pod for pod in chosen if pod.key in keys]
     return replace(found, others=sorted(others, key=lambda pod: (pod.finished, pod.namespace, pod.name)))
 
 

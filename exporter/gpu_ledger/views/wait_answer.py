@@ -22,6 +22,7 @@ from gpu_ledger.views.rows import (
 )
 from gpu_ledger.views.steps import next_steps
 
+_MOST_NODES = 10
 _NOTHING_ELSE_HELPS = (Cause.QUEUED, Cause.PREEMPTING, Cause.CLAIM, Cause.UNKNOWN)
 
 
@@ -86,7 +87,7 @@ def wait_answer(found: Explanation, survey: Survey, run: Commands, limit: int | 
     holders = list(found.holders[:limit])
     holders += [held for held in named if held not in holders]
     first = [room for room in found.rooms if room.node.name == named[0].pod.node] if named else []
-    rooms = first + [room for room in found.rooms[:limit] if not first or room is not first[0]]
+    rooms = first + [room for room in found.rooms[: limit and _MOST_NODES] if not first or room is not first[0]]
     misnamed = (found.certain or wait.cause) is Cause.UNKNOWN_RESOURCE
     return WaitAnswer(
         *wait.pod.workload,

@@ -1,8 +1,9 @@
 """The fields of the API's JSON that we use. All others, such as a pod's environment, are skipped unread."""
 
 from datetime import datetime
+from typing import Annotated
 
-from msgspec import Raw, Struct, field
+from msgspec import Meta, Raw, Struct, field
 
 from gpu_ledger.model import SelectorTerm, Taint, Toleration
 
@@ -61,7 +62,7 @@ class Annotations(Shape, frozen=True):
 
 
 class Metadata(Shape, frozen=True):
-    name: str
+    name: Annotated[str, Meta(min_length=1)]
     namespace: str = "default"
     uid: str = ""
     labels: dict[str, str] | None = None

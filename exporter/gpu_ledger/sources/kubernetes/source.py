@@ -22,9 +22,9 @@ _MOST_DEPARTED = 50_000  # between two readings
 
 
 class _Watches:
-    def __init__(self, *watches: Watch[Any]) -> None:
+    def __init__(self, *watches: Watch[Any], quiet: bool = False) -> None:
         self._watches = watches
-        self._monitor = Monitor("kubernetes")
+        self._monitor = Monitor("kubernetes", quiet=quiet)
 
     @property
     def health(self) -> Health:
@@ -44,7 +44,10 @@ class _Watches:
 
 
 class ClusterWatch(_Watches):
-    def __init__(self, client: Client, resources: GpuResources, scope: Scope | None = None) -> None:
+    def __init__(
+        self, client: Client, resources: GpuResources, scope: Scope | None = None, *, quiet: bool = False
+    ) -> None:
+        """`quiet` leaves it to the reader to report `problems`."""
         self._scope = scope = scope or Scope()
         self._departed: deque[Pod] = deque(maxlen=_MOST_DEPARTED)
         decode = partial(decode_pod, resources=resources)
@@ -58,10 +61,10 @@ class ClusterWatch(_Watches):
             Watch(client, path, partial(kueue.decode_queued, resources=resources), optional=True)
             for path in scope.paths(f"/apis/{kueue.GROUP}/{ANY_VERSION}", "workloads")
         ]
-        self._optional = {"events": Monitor("events"), "kueue": Monitor("kueue")}
+        self._optional = {source: Monitor(source, quiet=quiet) for source in ("events", "kueue")}
         self.optional_health: list[Health] = []
         self.problems: dict[str, str] = {}  # by source, as of the last read
-        super().__init__(*self._nodes, *self._pods, *self._events, *self._queued)
+        super().__init__(*self._nodes, *self._pods, *self._events, *self._queued, quiet=quiet)
 
     def list_now(self, progress: Callable[[str], None]) -> None:
         """In this thread, for a reader that wants one picture."""
