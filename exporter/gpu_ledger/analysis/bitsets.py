@@ -1,7 +1,8 @@
 """Sets of positions as the bits of an int. A question about every node then costs a few operations, not a loop."""
 
 from bisect import bisect_left
-from collections.abc import Hashable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import accumulate
 from operator import or_
 from typing import TypeVar
@@ -32,10 +33,17 @@ def where(flags: Iterable[object]) -> Bits:
 
 def by_key(keys: Iterable[tuple[int, _Key]]) -> dict[_Key, Bits]:
     """From pairs of position and key, the positions that have each key."""
-    found: dict[_Key, Bits] = {}
+    positions: defaultdict[_Key, list[int]] = defaultdict(list)
     for position, key in keys:
-        found[key] = found.get(key, 0) | 1 << position
-    return found
+        positions[key].append(position)
+    return {key: _of(found) for key, found in positions.items()}
+
+
+def _of(positions: Sequence[int]) -> Bits:
+    octets = bytearray(max(positions) // 8 + 1)  # setting a bit of an int would copy it each time
+    for position in positions:
+        octets[position >> 3] |= 1 << (position & 7)
+    return int.from_bytes(octets, "little")
 
 
 class Levels:

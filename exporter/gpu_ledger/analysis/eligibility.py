@@ -25,10 +25,7 @@ class Reach(Struct, frozen=True):
     matching: Bits  # by selector and affinity
     unavailable: Bits  # cordoned or not Ready, and not tolerated
     tainted: Bits  # any other taint that is not tolerated
-
-    @property
-    def eligible(self) -> Bits:
-        return self.matching & ~(self.unavailable | self.tainted)
+    eligible: Bits  # matching, and neither of those
 
 
 class NodeIndex:
@@ -50,11 +47,9 @@ class NodeIndex:
         if placement.affinity is not None:
             matching &= union(map(self._matching, placement.affinity))
         barring = {taint: nodes for taint, nodes in self._taints.items() if bars(taint, placement)}
-        return Reach(
-            matching,
-            unavailable=union(nodes for taint, nodes in barring.items() if taint.key in UNAVAILABLE),
-            tainted=union(nodes for taint, nodes in barring.items() if taint.key not in UNAVAILABLE),
-        )
+        unavailable = union(nodes for taint, nodes in barring.items() if taint.key in UNAVAILABLE)
+        tainted = union(nodes for taint, nodes in barring.items() if taint.key not in UNAVAILABLE)
+        return Reach(matching, unavailable, tainted, eligible=matching & ~(unavailable | tainted))
 
     def _matching(self, term: SelectorTerm) -> Bits:
         nodes = self.everything if term.match_expressions or term.match_fields else 0

@@ -97,7 +97,7 @@ class Fleet:
     def with_room(self, nodes: Bits, pod: Pod, but: str = "") -> Bits:
         """Those of the nodes that have enough free of all that the pod asks for, `but` one resource."""
         for name, amount in footprint(pod).items():
-            if name != but:
+            if nodes and name != but:
                 nodes &= self.free(name).at_least(amount)
         return nodes
 

@@ -11,12 +11,7 @@ from gpu_ledger.analysis.waits import waited
 from gpu_ledger.model import Pod, Queued
 from gpu_ledger.views.commands import Commands
 from gpu_ledger.views.pod_answers import pod_answer, rejected_answer
-from gpu_ledger.views.rows import (
-    QueuedRow,
-    Step,
-    basis,
-    queued_rows,
-)
+from gpu_ledger.views.rows import QueuedRow, Step, basis, queued_rows
 from gpu_ledger.views.subject import Subject
 from gpu_ledger.views.wait_answer import WaitAnswer, wait_answer
 

@@ -11,12 +11,7 @@ from gpu_ledger.analysis.waits import waited
 from gpu_ledger.model import Pod
 from gpu_ledger.views import conclusions, words
 from gpu_ledger.views.commands import Commands
-from gpu_ledger.views.rows import (
-    HolderRow,
-    Step,
-    holder_row,
-    supply_row,
-)
+from gpu_ledger.views.rows import HolderRow, Step, holder_row, supply_row
 from gpu_ledger.views.steps import look_at_plugin, release_steps
 
 

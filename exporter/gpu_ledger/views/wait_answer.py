@@ -13,13 +13,7 @@ from gpu_ledger.analysis.survey import Survey, Wait
 from gpu_ledger.model import Cause
 from gpu_ledger.views import conclusions, words
 from gpu_ledger.views.commands import Commands
-from gpu_ledger.views.rows import (
-    HolderRow,
-    Step,
-    holder_row,
-    node_conditions,
-    supply_row,
-)
+from gpu_ledger.views.rows import HolderRow, Step, holder_row, node_conditions, supply_row
 from gpu_ledger.views.steps import next_steps
 
 _MOST_NODES = 10
