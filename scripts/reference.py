@@ -25,7 +25,7 @@ def metrics_table() -> str:
 def options_table() -> str:
     rows = (
         (
-            f"`{f'--{option.name} {option.metavar}'.strip()}`",
+            f"`-{option.short}`, " * bool(option.short) + f"`{f'--{option.name} {option.metavar}'.strip()}`",
             "every one" if len(option.commands) == len(COMMANDS) else _code(option.commands),
             f"`{option.default}`" if option.default else "",
             option.help.replace("*", r"\*") + (" Repeatable." if option.repeatable else ""),

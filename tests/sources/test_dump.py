@@ -80,6 +80,8 @@ WRONG = {
     "it is cut off: the pod 'app' lacks its status": yaml.dump_all([ITEMS[0], stored(ITEMS[1])]).partition("  phase:")[
         0
     ],
+    "it is cut off or incomplete: cannot read the pod": yaml.dump_all(ITEMS).rpartition("spec:")[0],
+    "it is cut off, or not valid YAML": YAML[: YAML.index("'1'") + 2],
     "'Pod.' is not a kind": JSON.replace('"Pod"', '"Pod."'),
     "cannot read the node ''": json.dumps([node("", {}), ITEMS[2]]),
     "it is the output of kubectl describe": "Name:    a\nRoles:   <none>\n",

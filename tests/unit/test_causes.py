@@ -2,10 +2,13 @@
 
 import pytest
 
+from gpu_ledger.analysis.eligibility import NodeIndex
+from gpu_ledger.analysis.fit import lacking
 from gpu_ledger.analysis.messages import remarks
 from gpu_ledger.demo.objects import NVIDIA, node, told, with_status
 from gpu_ledger.model import Cause
-from tests.rig.simulation import HOUR, MINUTE, NOW, cluster_metrics, event, explained, holder, waiter
+from tests.rig.random_clusters import random_cluster
+from tests.rig.simulation import HOUR, MINUTE, NOW, cluster_metrics, event, explained, holder, survey, waiter
 
 FULL = (node("a", {NVIDIA: 2}), holder(gpus=2))
 ROOMY = node("b", {NVIDIA: 1})
@@ -195,6 +198,45 @@ def test_cause_shortfall_and_words(case):
     assert metrics.by("node_shortfall_units", "node") == shortfalls
     assert words in answer["text"]
     assert answer["commands"]
+
+
+def by_the_table(pod, rooms):
+    """The rows that depend on state, read out one node at a time."""
+    units, placement = pod.gpus[NVIDIA], pod.scheduling.placement
+    reach = {room.node.name: NodeIndex([room.node]).reach(placement) for room in rooms}
+    eligible = [room for room in rooms if reach[room.node.name].eligible]
+    offering = [reach[room.node.name] for room in rooms if room.offered(NVIDIA)]
+    offers = any(room.offered(NVIDIA) for room in eligible)
+    rows = {
+        "unknown": any(not lacking(pod, room) for room in eligible),
+        "other_resource": any(room.free(NVIDIA) >= units for room in eligible),
+        "unhealthy": any(
+            lacking(pod, room).keys() == {NVIDIA}
+            and room.node.capacity.get(NVIDIA, 0) - room.reserved.get(NVIDIA, 0) >= units
+            for room in eligible
+        ),
+        "too_large": offers and all(room.offered(NVIDIA) < units for room in eligible),
+        "fragmented": sum(max(room.free(NVIDIA), 0) for room in eligible) >= units,
+        "exhausted": offers,
+        "not_advertised": any(NVIDIA in room.node.capacity for room in eligible),
+        "node_unavailable": any(found.matching and found.unavailable for found in offering),
+        "taint": any(found.matching for found in offering),
+        "selector": offering,
+        "unknown_resource": True,
+    }
+    return next(cause for cause, holds in rows.items() if holds)
+
+
+def test_the_indexes_agree_with_reading_the_table_node_by_node():
+    seen = set()
+    for cluster in map(random_cluster, range(400)):
+        items = [*cluster.nodes, *(with_status(b.item, **b.status) for b in cluster.bound), waiter(**cluster.probe)]
+        found = survey(*items)
+
+        seen.add(cause := by_the_table(found.waits[0].pod, found.fleet.rooms))
+
+        assert explained(*items)["cause"] == cause, cluster.name
+    assert len(seen) == 11
 
 
 def test_the_cases_cover_the_table():

@@ -81,7 +81,8 @@ def parse_yaml(text: str) -> list[Any]:
         return [document for document in yaml.load_all(text, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise LedgerError(f"it is not valid YAML: {where}{error.problem}") from None
+        at_end = error.problem_mark and error.problem_mark.line >= text.rstrip().count("\n")
+        raise LedgerError(f"it is {'cut off, or ' if at_end else ''}not valid YAML: {where}{error.problem}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise LedgerError(f"it is not valid YAML: {str(error).splitlines()[0]}") from None
 

@@ -20,6 +20,7 @@ from gpu_ledger.sources.kubernetes.pods import decode_pod
 
 MAX_MIB = 1024
 _ADVICE = "Make a dump with: kubectl get nodes,pods -A -o json"
+_PHASES = ("Pending", "Running", "Succeeded", "Failed", "Unknown")
 _HEARTBEAT = 6 * 60  # a Ready node writes its status every five minutes
 
 _Record = TypeVar("_Record")
@@ -52,7 +53,8 @@ class Dump:
             except RecursionError:
                 raise LedgerError(f"{_name(source)}: it is nested too deeply. {_ADVICE}") from None
             except (LedgerError, UndecodableError, ValueError, TypeError) as error:
-                raise LedgerError(f"{_name(source)}: {error}. {_ADVICE}") from None
+                cut = "it is cut off or incomplete: " if "missing required field" in str(error) else ""
+                raise LedgerError(f"{_name(source)}: {cut}{error}. {_ADVICE}") from None
 
         names = ", ".join(map(_name, sources))
         nodes, pods = self._all(Node), self._all(Pod)
@@ -86,7 +88,7 @@ class Dump:
         key = kind, metadata.get("namespace", "default"), metadata["name"]
         # YAML that ends early is still YAML. What the server stored has a status, and kubectl writes that last.
         status = item.get("status") or {}
-        if version and ((kind == "Pod" and "phase" not in status) or (kind == "Node" and not status)):
+        if version and ((kind == "Pod" and status.get("phase") not in _PHASES) or (kind == "Node" and not status)):
             raise LedgerError(f"it is cut off: the {kind.lower()} {key[2]!r} lacks its status")
         if key not in self._found or version >= self._found[key][0]:
             self._found[key] = version, record

@@ -161,7 +161,7 @@ def details(found: Explanation, survey: Survey) -> Iterator[str]:
     offering = (demand.reach.eligible & demand.fleet.offering(resource)).bit_count()
     short = sum(r.nodes or 0 for r in remarks(wait.message) if (r.topic, r.subject) == (Topic.RESOURCE, resource))
     if 0 < offering < short and not demand.reach.eligible & demand.fleet.free(resource).at_least(wait.units):
-        yield f"The scheduler counts {short} nodes as short of GPUs, but {short - offering} of them offer none at all."
+        yield f"The scheduler counts {short} nodes as short of GPUs, but that includes {short - offering} with none at all."
     if demand.scale_up and not demand.scale_up.coming:
         yield f'The autoscaler will not add a node: "{demand.scale_up.message}".'
     yield from _spared(found)
