@@ -15,7 +15,7 @@ _skipped_tiers = set()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--clusters", type=int, default=60, help="how many random clusters to try on the real scheduler")
+    parser.addoption("--clusters", type=int, default=120, help="how many random clusters to try on the real scheduler")
 
 
 def _need(tier, programs):

@@ -67,6 +67,12 @@ def test_the_shortfall_agrees_with_trying_every_set_of_holders(held, spare, aske
     assert metrics.value("node_shortfall_units") == (None if fits(()) else expected)
 
 
+def test_amounts_past_64_bits():
+    metrics = cluster_metrics(node("a", {NVIDIA: "1e30"}), holder(gpus="1e30"), waiter())
+
+    assert metrics.value("node_shortfall_units") == 1
+
+
 def test_a_deleted_pod_is_not_waiting():
     pod = waiter()
     pod["metadata"]["deletionTimestamp"] = timestamp(NOW)

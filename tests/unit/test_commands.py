@@ -101,6 +101,10 @@ def test_a_name_that_is_not_there(capsys):
     assert re.findall("Did you mean (.*?)[?]", capsys.readouterr().err) == ["serving/triton-3", "gpu-4"]
 
 
+def test_a_misspelt_namespace_does_not_pass_for_a_quiet_one(answer):
+    assert "no pods at all in the namespace 'servng'" in answer("explain", "-n", "servng", EXAMPLE)["limits"][-1]
+
+
 def test_a_pod_that_is_not_waiting_for_a_gpu(text, answer, dump):
     unknown_name = told(waiter("other", gpus=0, asks={"habana.ai/gaudi": 1}), "Insufficient habana.ai/gaudi")
     source = dump(node("a", {NVIDIA: 2}), holder(gpus=2), holder("web", gpus=0), unknown_name)

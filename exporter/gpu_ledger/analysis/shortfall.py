@@ -4,6 +4,7 @@ Alert rules know only how many units are reclaimable, not whose CPU and memory g
 counts as enough only if every set of holders with that many units frees enough.
 """
 
+import sys
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -51,7 +52,7 @@ def _shortfall(room: Room, resource: str, candidates: Bits, needs: Mapping[str, 
     held = sum(units for units, _ in holders)
     if not let_in(held):
         return None
-    fewest = bisect_left(range(held), True, lo=1, key=lambda units: bool(let_in(units)))
+    fewest = bisect_left(range(min(held, sys.maxsize)), True, lo=1, key=lambda units: bool(let_in(units)))
     return fewest, next(members(let_in(fewest)))
 
 

@@ -37,7 +37,11 @@ def observe(settings: Settings, namespaces: Sequence[str], *, follow: bool = Fal
 
     def survey(cluster: Cluster, now: float, then: float | None, limits: list[str]) -> Survey:
         found, problems = usage.read(then)
-        return Survey(View(cluster, now, found, (*limits, *problems)), settings.resources, settings.durations)
+        empty = sorted(set(namespaces) - {pod.namespace for pod in cluster.pods})
+        misnamed = [f"There are no pods at all in the namespace {name!r}." for name in empty]
+        return Survey(
+            View(cluster, now, found, (*limits, *misnamed, *problems)), settings.resources, settings.durations
+        )
 
     if settings.dumps:
         with progress() as report:

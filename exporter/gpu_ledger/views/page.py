@@ -84,9 +84,10 @@ class Page:
         numeric = [all(row[c].text.removesuffix("%").isdecimal() or row[c].text in "?" for row in body) for c in used]
         widths = [max(len(header[c]), *(cell_len(row[c].text) for row in body)) for c in used]
         fixed = range(sum(column < len(header) - tail for column in used))
-        if self._fold and fixed and (excess := sum(widths[c] + _GAP for c in fixed) - self._width) > 0:
+        if self._fold and fixed and sum(widths[c] + _GAP for c in fixed) > self._width:
             # As df does with a long name: it gets a line of its own, and the other columns stay in place.
             widest = max(fixed, key=lambda column: widths[column])
+            excess = sum(width + _GAP for width in widths) - self._width
             widths[widest] = max(widths[widest] - excess, len(header[used[widest]]))
 
         if body:

@@ -9,8 +9,9 @@ from gpu_ledger.analysis.rejections import Rejections
 from gpu_ledger.analysis.survey import Survey
 from gpu_ledger.analysis.waits import waited
 from gpu_ledger.model import Pod
-from gpu_ledger.views import conclusions, words
+from gpu_ledger.views import words
 from gpu_ledger.views.commands import Commands
+from gpu_ledger.views.details import failing_there
 from gpu_ledger.views.rows import HolderRow, Step, holder_row, supply_row
 from gpu_ledger.views.steps import look_at_plugin, release_steps
 
@@ -54,7 +55,7 @@ def rejected_answer(found: Rejections, survey: Survey, run: Commands) -> Rejecte
     if room is None:
         step = Step(f"Check that {found.node} still exists.", [run.kubectl("describe", f"node/{found.node}")])
     else:
-        details += conclusions.failing_there(room, survey)
+        details += failing_there(room, survey)
         step = look_at_plugin(room, found.resource, survey, run)
     offered, reserved = (supply.offered, supply.reserved) if supply else (None, None)
     return RejectedAnswer(found.node, found.resource, offered, reserved, found.available, summary, details, [step])

@@ -11,7 +11,7 @@ from gpu_ledger.analysis.fit import Room, lacking
 from gpu_ledger.analysis.hardware import model_of
 from gpu_ledger.analysis.survey import Survey, Wait
 from gpu_ledger.model import Cause
-from gpu_ledger.views import conclusions, words
+from gpu_ledger.views import conclusions, details, words
 from gpu_ledger.views.commands import Commands
 from gpu_ledger.views.rows import HolderRow, Step, holder_row, node_conditions, supply_row
 from gpu_ledger.views.steps import next_steps
@@ -90,7 +90,7 @@ def wait_answer(found: Explanation, survey: Survey, run: Commands, limit: int | 
         cause=wait.cause,
         certain=found.certain,
         summary=conclusions.summary(found, survey),
-        details=list(conclusions.details(found, survey)),
+        details=list(details.details(found, survey)),
         nodes=[_node_row(room, wait, survey) for room in rooms],
         nodes_total=len(found.rooms),
         holders=[holder_row(held, wait.resource, reclaimable=may_reclaim(held, wait.pod)) for held in holders],
@@ -102,7 +102,7 @@ def wait_answer(found: Explanation, survey: Survey, run: Commands, limit: int | 
         scheduler_message=wait.message,
         beside_the_point=[
             Aside(f"{remark.nodes or ''} {remark.text}".strip(), why)
-            for remark, why in (conclusions.asides(wait) if complete else ())
+            for remark, why in (details.asides(wait) if complete else ())
         ],
         next_steps=next_steps(found, survey, run),
     )
@@ -131,5 +131,5 @@ def _node_row(room: Room, wait: Wait, survey: Survey) -> NodeRow:
 
 def _alternatives(wait: Wait) -> Iterator[AlternativeRow]:
     for found in alternatives(wait):
-        text = conclusions.alternative(found, wait)
+        text = details.alternative(found, wait)
         yield AlternativeRow(found.change, found.resource, found.example.node.name, found.nodes, found.free, text)
