@@ -97,22 +97,23 @@ def replicas(plane, node):
 
 
 def test_one_command_gives_each_nodes_answer(world, plane):
-    delivered(world, "GPUReservedButIdle", workload="model-idle")
-
-    answer = ask(
-        "explain", f"--kubeconfig={plane.admin}", f"--prometheus-url={world.prometheus.url}", "--idle-allowance=3s"
-    )
-
-    assert {
-        found["workload"]: (found["cause"], found["holders"][0]["state"], [pod["pod"] for pod in found["reclaim"]])
-        for found in answer["waiting"]
-    } == {
+    flags = f"--kubeconfig={plane.admin}", f"--prometheus-url={world.prometheus.url}", "--idle-allowance=3s"
+    expected = {
         "triton-crashing": ("exhausted", "failing", ["model-crashing"]),
         "triton-idle": ("exhausted", "idle_loaded", ["model-idle"]),
         "triton-busy": ("exhausted", "active", []),
         "triton-half-busy": ("exhausted", "active", []),
         "triton-unseen": ("exhausted", "unknown", []),
     }
+
+    def answered():
+        assert expected == {
+            found["workload"]: (found["cause"], found["holders"][0]["state"], [pod["pod"] for pod in found["reclaim"]])
+            for found in ask("explain", *flags)["waiting"]
+        }
+        return True
+
+    assert eventually(answered)
 
 
 def test_the_page_names_the_crash_looper_and_resolves_when_it_is_deleted(world, plane):

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import sys
 import urllib.error
 from contextlib import closing
@@ -165,7 +166,8 @@ def test_status_watch_follows_changes_and_never_shows_an_old_table(plane, progra
         start_pod("another", "busy")  # its event ends the open watch
 
         assert "403" in eventually(lambda: latest()["error"])
-        assert programs.log("text").read_text().count("6 free\n\n") == 1
+        frames = re.sub(r'_seconds":\d+|"as_of":"[^"]*"', "", programs.log("json").read_text()).splitlines()
+        assert [one for one, following in itertools.pairwise(frames) if one == following] == []
         watching.terminate()
         assert watching.wait(30) == 0
 
