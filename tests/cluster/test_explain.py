@@ -135,7 +135,7 @@ def test_the_suggested_command_frees_the_gpu_for_good_and_spares_the_rest(
         running = eventually(lambda: len(found := plane.pods(query)) == replicas and found)
         # Still Ready, as between two crashes, so that only our annotation singles it out.
         *spared, crasher = running
-        plane.set_status(crasher, containerStatuses=[waiting("main", "CrashLoopBackOff", 9)])
+        plane.set_status(crasher, containerStatuses=[waiting("main", "CrashLoopBackOff", 2)])  # within a Job's limit
         submit("next")
 
         follow_advice(explain("next"))
