@@ -190,6 +190,10 @@ class Pod(Struct, frozen=True):
         return self.namespace, self.name
 
     @property
+    def scheduler_message(self) -> str:
+        return self.scheduling.message if self.scheduling else ""
+
+    @property
     def finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
 

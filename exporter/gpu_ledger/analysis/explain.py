@@ -27,14 +27,19 @@ class Explanation(Struct, frozen=True):
     old_replicas: Sequence[Standing]  # its workload's previous revision, where that is what it waits for
     idle_peers: Sequence[Standing]  # its workload's other idle holders
 
+    @property
+    def obstacle(self) -> Cause:
+        """The cause, or what is certain where that is unknown."""
+        return self.certain or self.wait.cause
+
 
 def may_reclaim(holder: Standing, waiting: Pod) -> bool:
-    return holder.reclaimable and not (holder.idle and _same_workload(holder.pod, waiting))
+    return holder.reclaimable and not (holder.idle and same_workload(holder.pod, waiting))
 
 
 def is_old_replica(holder: Pod, waiting: Pod) -> bool:
     return (
-        _same_workload(holder, waiting)
+        same_workload(holder, waiting)
         and waiting.workload.kind in _SURGING
         and holder.revision != waiting.revision
         and (holder.created or 0) <= (waiting.created or 0)
@@ -126,7 +131,7 @@ class Explainer:
         ]
 
 
-def _same_workload(one: Pod, other: Pod) -> bool:
+def same_workload(one: Pod, other: Pod) -> bool:
     return (one.namespace, one.workload) == (other.namespace, other.workload)
 
 

@@ -20,10 +20,6 @@ class Room(Struct, frozen=True):
     pods: tuple[Pod, ...]
     reserved: Amounts
 
-    @property
-    def holders(self) -> list[Pod]:
-        return [pod for pod in self.pods if pod.gpus]
-
     def offered(self, resource: str) -> int:
         return self.node.allocatable.get(resource, 0)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from gpu_ledger.analysis.lifecycle import askers, by_status
+from gpu_ledger.analysis.waits import age
 from gpu_ledger.model import IDLE, Container, Durations, Pod, Sighting, State, Verdict, View
 
 # The most wasteful first. A state that is wasting only when overdue ranks by that.
@@ -69,7 +70,7 @@ def standing(pod: Pod, view: View, durations: Durations) -> Standing:
         share.verdict.wasting and (share.verdict.state not in IDLE or (share.seconds or 0) > durations.idle_allowance)
         for share in shares
     )
-    return Standing(pod, shares, max(shares, key=lambda share: share.rank), reclaimable, _age(pod.since, view.now))
+    return Standing(pod, shares, max(shares, key=lambda share: share.rank), reclaimable, age(pod.since, view.now))
 
 
 def _shares(
@@ -81,7 +82,7 @@ def _shares(
         yield Share("", resource, pod.gpus[resource], unseen, None)
     for container, units in asking:
         decided = by_status(pod, container, resource, view.now, durations)
-        seconds = _age(_began(pod, container, decided), view.now) if decided else None
+        seconds = age(_began(pod, container, decided), view.now) if decided else None
         for seen in sightings:
             if (seen.container, seen.resource) == (container.name, resource):
                 verdict, lasted = (decided, seconds) if decided and seen.state is not State.ACTIVE else _by_use(seen)
@@ -107,7 +108,3 @@ def _began(pod: Pod, container: Container, verdict: Verdict) -> float | None:
     if verdict.state is State.INIT_ONLY:
         return container.exit.finished if container.exit else None
     return pod.unready_since or (pod.since if pod.phase == "Pending" else None)
-
-
-def _age(moment: float | None, now: float) -> float | None:
-    return None if moment is None else max(now - moment, 0)

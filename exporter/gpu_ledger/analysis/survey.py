@@ -30,7 +30,7 @@ class Wait(Struct, frozen=True):
     @property
     def message(self) -> str:
         """The scheduler's, which can differ in its counts from one pod to the next."""
-        return self.pod.scheduling.message if self.pod.scheduling else ""
+        return self.pod.scheduler_message
 
     @property
     def units(self) -> int:

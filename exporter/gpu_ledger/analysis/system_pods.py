@@ -3,6 +3,7 @@
 import re
 
 from gpu_ledger.analysis.fit import Room
+from gpu_ledger.analysis.hardware import vendor_of
 from gpu_ledger.analysis.lifecycle import failure
 from gpu_ledger.model import Pod
 
@@ -20,7 +21,7 @@ def failing_gpu_pods(room: Room, now: float) -> list[tuple[Pod, str, str]]:
 
 def device_plugin(room: Room, resource: str) -> Pod | None:
     """Only where its name leaves no doubt: a node can have a plugin for each of several vendors."""
-    vendor = resource.partition("/")[0].split(".")[-2:][0]
+    vendor = vendor_of(resource).split(".")[-2:][0]
     named = re.compile(rf"{re.escape(vendor)}.*(gpu|device)-?plugin")
     plugins = [pod for pod in room.pods if pod.workload.kind == "DaemonSet" and named.search(pod.name)]
     return plugins[0] if len(plugins) == 1 else None

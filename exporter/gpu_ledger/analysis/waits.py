@@ -29,9 +29,13 @@ def advance_pod_clock(last: PodClock | None, now: float, *, queued: bool) -> Pod
     return PodClock(queued, since, now)
 
 
+def age(moment: float | None, now: float) -> float | None:
+    return None if moment is None else max(now - moment, 0)
+
+
 def waited(pod: Pod, now: float, clock: PodClock | None = None) -> float:
     since = clock.since if clock and clock.since is not None else pod.since
-    return 0 if since is None else max(now - since, 0)
+    return age(since, now) or 0
 
 
 def time_to_schedule(pod: Pod, last: PodClock | None) -> float | None:

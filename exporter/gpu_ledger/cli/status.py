@@ -48,7 +48,8 @@ def _watch(look: Look, filters: Filters, settings: Settings, terminal: Terminal)
             try:
                 status = Status(look(), filters)
                 document = status.document()
-                write_status(page, status, commands(settings))
+                if update:
+                    write_status(page, status, commands(settings))
             except LedgerError as error:  # an old table could name a pod that has since recovered
                 document = {"error": str(error)}
                 page.say(f"The cluster cannot be read, and is being tried again: {error}", "red")

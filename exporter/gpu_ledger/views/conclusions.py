@@ -106,13 +106,18 @@ def nearest_room(found: Explanation) -> Room:
             lacking(wait.pod, room).keys() == {resource}
             and room.free(resource) + room.unhealthy(resource) >= wait.units
         ),
-        Cause.NODE_UNAVAILABLE: lambda room: any(taint.key in UNAVAILABLE for taint in barring(room, wait)),
-    }.get(found.certain or wait.cause, bool)
+        Cause.NODE_UNAVAILABLE: lambda room: any(taint.key in UNAVAILABLE for taint in _barring(room, wait)),
+    }.get(found.obstacle, bool)
     return next(filter(about, found.rooms))
 
 
-def barring(room: Room, wait: Wait) -> list[Taint]:
+def _barring(room: Room, wait: Wait) -> list[Taint]:
     return [taint for taint in room.node.taints if bars(taint, wait.demand.scheduling.placement)]
+
+
+def untolerated(room: Room, wait: Wait) -> list[Taint]:
+    """The barring taints, less those that stand for the node's state."""
+    return [taint for taint in _barring(room, wait) if taint.key not in UNAVAILABLE]
 
 
 def _in_the_way(found: Explanation) -> str:
@@ -132,7 +137,7 @@ def objections(wait: Wait) -> str:
 
 
 def taints_in_words(room: Room, wait: Wait) -> str:
-    taints = [words.taint(taint) for taint in barring(room, wait) if taint.key not in UNAVAILABLE]
+    taints = [words.taint(taint) for taint in untolerated(room, wait)]
     return f"the taint{'s' if len(taints) > 1 else ''} {words.listing(taints)}" if taints else ""
 
 

@@ -18,7 +18,7 @@ _FURTHEST_LOOK = 50  # nodes, for failing system pods
 
 
 def details(found: Explanation, survey: Survey) -> Iterator[str]:
-    wait, cause = found.wait, found.certain or found.wait.cause
+    wait, cause = found.wait, found.obstacle
     demand, pod, resource, scheduling = wait.demand, wait.pod, wait.resource, wait.demand.scheduling
     if found.reclaim and len(wait.pods) > 1:
         yield f"That is room for one of its {len(wait.pods)} waiting pods."

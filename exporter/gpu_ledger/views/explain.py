@@ -32,7 +32,12 @@ class Answers:
         """What `-o json` prints. It has an entry for each pod."""
         now = self._survey.view.now
         waiting = [
-            {**_name(pod), **shared, "waiting_seconds": int(waited(pod, now)), "scheduler_message": _message(pod)}
+            {
+                **_name(pod),
+                **shared,
+                "waiting_seconds": int(waited(pod, now)),
+                "scheduler_message": pod.scheduler_message,
+            }
             for found in self.waiting
             for shared in [msgspec.structs.asdict(self.answer(found))]
             for pod in found.wait.pods
@@ -56,7 +61,3 @@ class Answers:
 
 def _name(pod: Pod) -> dict[str, str]:
     return {"namespace": pod.namespace, "pod": pod.name}
-
-
-def _message(pod: Pod) -> str:
-    return pod.scheduling.message if pod.scheduling else ""

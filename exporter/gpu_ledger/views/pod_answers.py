@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from gpu_ledger.analysis.explain import may_reclaim
+from gpu_ledger.analysis.explain import may_reclaim, same_workload
 from gpu_ledger.analysis.rejections import Rejections
 from gpu_ledger.analysis.survey import Survey
 from gpu_ledger.analysis.waits import waited
@@ -63,9 +63,7 @@ def rejected_answer(found: Rejections, survey: Survey, run: Commands) -> Rejecte
 
 def pod_answer(pod: Pod, survey: Survey, run: Commands) -> PodAnswer:
     held = survey.standings.get(pod.key)
-    peer = next(
-        (w.pod for w in survey.waits if (w.pod.namespace, w.pod.workload) == (pod.namespace, pod.workload)), None
-    )
+    peer = next((wait.pod for wait in survey.waits if same_workload(wait.pod, pod)), None)
     reclaimable = held is not None and (may_reclaim(held, peer) if peer else held.reclaimable)
     holds = [holder_row(held, name, reclaimable=reclaimable) for name in sorted(pod.gpus)] if held else []
     steps = release_steps([pod], peer, survey, run) if reclaimable else []

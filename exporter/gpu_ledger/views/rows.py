@@ -8,6 +8,7 @@ from gpu_ledger.analysis.eligibility import UNAVAILABLE
 from gpu_ledger.analysis.fit import Room
 from gpu_ledger.analysis.standing import Standing
 from gpu_ledger.analysis.survey import Survey
+from gpu_ledger.analysis.waits import age
 from gpu_ledger.model import Node, Queued, State
 from gpu_ledger.views import words
 
@@ -100,7 +101,7 @@ def queued_rows(queued: Sequence[Queued], now: float) -> list[QueuedRow]:
             queue=work.queue,
             resource=resource,
             units=units,
-            waiting_seconds=None if work.since is None else int(max(now - work.since, 0)),
+            waiting_seconds=whole(age(work.since, now)),
             message=work.message,
         )
         for work in queued

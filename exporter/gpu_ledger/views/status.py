@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from gpu_ledger.analysis.bitsets import where
 from gpu_ledger.analysis.fit import Room
 from gpu_ledger.analysis.hardware import model_of, shows_gpus
 from gpu_ledger.analysis.standing import Standing
@@ -60,7 +61,7 @@ class Status:
         self.nodes = [found for name in names if (found := self._node(name, holders[name]))]
 
         subject = in_namespaces(survey, filters.namespaces)
-        chosen = sum(1 << at for at, name in enumerate(survey.rooms) if name in filters.nodes)
+        chosen = where(name in filters.nodes for name in survey.rooms)
         wanted = not filters.states or "waiting" in filters.states
         self.waits = [w for w in subject.waits if wanted and (not filters.nodes or w.demand.reach.matching & chosen)]
         self.queued = queued_rows(subject.queued, survey.view.now) if wanted and not filters.nodes else []
@@ -132,7 +133,8 @@ def _held_rows(held: Standing) -> Iterator[GpuRow]:
 
 
 def _unheld_rows(supplies: Sequence[SupplyRow], cards: Sequence[Card], held: Sequence[GpuRow]) -> Iterator[GpuRow]:
-    spare = [card for card in cards if card.uuid not in {row.gpu for row in held}]
+    taken = {row.gpu for row in held}
+    spare = [card for card in cards if card.uuid not in taken]
     for supply in supplies:
         # Cards are named only where they are plainly the free units.
         if len(supplies) == 1 and supply.free == len(spare) and supply.capacity == len(cards):

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 
-from gpu_ledger.analysis.eligibility import UNAVAILABLE
 from gpu_ledger.analysis.explain import Explanation
 from gpu_ledger.analysis.fit import Room
 from gpu_ledger.analysis.release import How, Release, releases
@@ -12,7 +11,7 @@ from gpu_ledger.analysis.system_pods import device_plugin, failing_gpu_pods
 from gpu_ledger.model import Cause, Pod, State
 from gpu_ledger.views import words
 from gpu_ledger.views.commands import Commands, patch
-from gpu_ledger.views.conclusions import barring, nearest_room
+from gpu_ledger.views.conclusions import nearest_room, untolerated
 from gpu_ledger.views.rows import Step, node_conditions
 
 _SUSPEND = patch({"spec": {"suspend": True}})
@@ -92,7 +91,7 @@ def _release(release: Release, run: Commands) -> Step:
 def _for_cause(found: Explanation, survey: Survey, run: Commands) -> Step:
     wait = found.wait
     pod, scheduling = wait.pod, wait.demand.scheduling
-    match found.certain or wait.cause:
+    match found.obstacle:
         case Cause.QUEUED if any(gate.startswith("kueue.") for gate in scheduling.gates):
             return Step(
                 "See what Kueue is waiting for.",
@@ -122,7 +121,7 @@ def _for_cause(found: Explanation, survey: Survey, run: Commands) -> Step:
                 return Step(f"If the work on {node} is done, uncordon it.", [run.kubectl("uncordon", f"node/{node}")])
             return Step(f"See what is wrong with {node}.", [run.kubectl("describe", f"node/{node}")])
         case Cause.TAINT:
-            taints = [taint for taint in barring(nearest_room(found), wait) if taint.key not in UNAVAILABLE]
+            taints = untolerated(nearest_room(found), wait)
             tolerations = [{"key": t.key, "value": t.value, "effect": t.effect} for t in taints]
             if pod.workload.kind == "Pod" and scheduling.placement.tolerations:
                 additions = [{"op": "add", "path": "/spec/tolerations/-", "value": added} for added in tolerations]

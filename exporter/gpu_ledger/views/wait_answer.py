@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from gpu_ledger.analysis.alternatives import Change, alternatives, names_on_offer
-from gpu_ledger.analysis.eligibility import UNAVAILABLE
 from gpu_ledger.analysis.explain import Explanation, may_reclaim
 from gpu_ledger.analysis.fit import Room, lacking
 from gpu_ledger.analysis.hardware import model_of
@@ -82,7 +81,7 @@ def wait_answer(found: Explanation, survey: Survey, run: Commands, limit: int | 
     holders += [held for held in named if held not in holders]
     first = [room for room in found.rooms if room.node.name == named[0].pod.node] if named else []
     rooms = first + [room for room in found.rooms[: limit and _MOST_NODES] if not first or room is not first[0]]
-    misnamed = (found.certain or wait.cause) is Cause.UNKNOWN_RESOURCE
+    misnamed = found.obstacle is Cause.UNKNOWN_RESOURCE
     return WaitAnswer(
         *wait.pod.workload,
         resource=wait.resource,
@@ -111,7 +110,7 @@ def wait_answer(found: Explanation, survey: Survey, run: Commands, limit: int | 
 def _node_row(room: Room, wait: Wait, survey: Survey) -> NodeRow:
     supply = supply_row(room, wait.resource, survey)
     obstacles = node_conditions(room.node)
-    obstacles += [f"taint {t.key}" for t in conclusions.barring(room, wait) if t.key not in UNAVAILABLE]
+    obstacles += [f"taint {t.key}" for t in conclusions.untolerated(room, wait)]
     if unhealthy := room.unhealthy(wait.resource):
         obstacles.append(f"{unhealthy} unhealthy")
     if promised := room.reserved.get(wait.resource, 0) - survey.rooms[room.node.name].reserved.get(wait.resource, 0):
