@@ -5,9 +5,7 @@ groups:
   rules:
   - record: gpuledger:pod_overdue_idle_seconds
     expr: |
-      max by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) (
-        gpuledger_pod_idle_seconds
-      ) > 3600
+      max by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) (gpuledger_pod_idle_seconds) > 3600
   - record: gpuledger:pod_reclaimable_units
     expr: |
       (
@@ -29,6 +27,7 @@ groups:
         )
       )
       unless on (cluster, namespace, pod, node) gpuledger_pod_gpu_state{state="active"}
+      unless on (cluster, namespace, pod, node) gpuledger_pod_shared_units
   - record: gpuledger:node_shortfall_units
     expr: |
       topk by (cluster, node, resource) (1,
@@ -119,14 +118,18 @@ groups:
         - waiting {{ humanizeDuration .Value }} for {{ .Labels.resource }}, cause: {{ .Labels.cause }}
         {{- end }}
   - alert: GPUReservedButIdle
-    expr: count by (cluster, namespace, workload_kind, workload) (gpuledger:pod_overdue_idle_seconds)
+    expr: |
+      sum by (cluster, namespace, workload_kind, workload) (
+        max by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) (gpuledger_pod_allocated_gpus) and gpuledger:pod_overdue_idle_seconds
+        or group by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) (gpuledger:pod_overdue_idle_seconds)
+      )
     keep_firing_for: 2m
     labels:
       severity: warning
     annotations:
       summary: A workload holds GPUs and has done no work on them.
       description: |-
-        {{ $labels.workload_kind }} {{ $labels.namespace }}/{{ $labels.workload }} has held {{ $value }} GPU(s) without work for over 1h.
+        {{ $labels.workload_kind }} {{ $labels.namespace }}/{{ $labels.workload }} has held {{ printf "%.4g" $value }} GPU(s) without work for over 1h.
         {{- range $i, $held := printf `gpuledger:pod_overdue_idle_seconds{cluster=%q, namespace=%q, workload_kind=%q, workload=%q}` $labels.cluster $labels.namespace $labels.workload_kind $labels.workload | query | sortByLabel "gpu" | sortByLabel "pod" }}
         {{- if lt $i 8 }}
         - pod {{ $held.Labels.pod }} on {{ $held.Labels.node }}, {{ $held.Labels.gpu }}: idle for {{ humanizeDuration $held.Value }}
@@ -154,6 +157,87 @@ groups:
         - and more
         {{- end }}
         {{- end }}
+  - record: gpuledger:node_unhealthy_units
+    expr: |
+      max by (cluster, node, resource) (gpuledger_node_capacity_units)
+      - max by (cluster, node, resource) (gpuledger_node_allocatable_units) > 0
+  - alert: GPUNotAdvertised
+    expr: |
+      group by (cluster, node) (gpuledger_node_not_advertised or gpuledger_gpu_fault{fault=~"no_driver|not_offered"})
+      unless on (cluster, node) gpuledger:node_unhealthy_units
+    for: 15m
+    keep_firing_for: 2m
+    labels:
+      severity: warning
+    annotations:
+      summary: A node has GPUs that it does not offer.
+      description: |-
+        Node {{ $labels.node }} has GPUs that no device plugin or DRA driver offers.
+        {{- range printf `group by (vendor) (gpuledger_node_not_advertised{cluster=%q, node=%q})` $labels.cluster $labels.node | query | sortByLabel "vendor" }}
+        - its labels show {{ .Labels.vendor }} GPUs
+        {{- end }}
+        {{- range printf `group by (gpu, fault) (gpuledger_gpu_fault{cluster=%q, node=%q})` $labels.cluster $labels.node | query | sortByLabel "gpu" }}
+        - card {{ or .Labels.gpu "unnamed" }}: {{ .Labels.fault }}
+        {{- end }}
+        {{- range printf `group by (namespace, pod, reason) (gpuledger_system_pod_failing{cluster=%q, node=%q})` $labels.cluster $labels.node | query | sortByLabel "pod" }}
+        - pod {{ .Labels.namespace }}/{{ .Labels.pod }} is failing: {{ .Labels.reason }}
+        {{- end }}
+  - alert: GPUUnhealthy
+    expr: |
+      group by (cluster, node) (
+        gpuledger:node_unhealthy_units or gpuledger_gpu_fault{fault=~"lost|unreadable|held_unhealthy"}
+      )
+    for: 5m
+    keep_firing_for: 2m
+    labels:
+      severity: warning
+    annotations:
+      summary: A node has GPUs that are unhealthy or lost.
+      description: |-
+        Node {{ $labels.node }} has GPUs that are unhealthy or lost.
+        {{- range printf `gpuledger:node_unhealthy_units{cluster=%q, node=%q}` $labels.cluster $labels.node | query | sortByLabel "resource" }}
+        - {{ .Value }} {{ .Labels.resource }} in its capacity and not allocatable
+        {{- end }}
+        {{- range printf `group by (gpu, fault) (gpuledger_gpu_fault{cluster=%q, node=%q})` $labels.cluster $labels.node | query | sortByLabel "gpu" }}
+        - card {{ or .Labels.gpu "unnamed" }}: {{ .Labels.fault }}
+        {{- end }}
+        {{- range printf `group by (namespace, pod, reason) (gpuledger_system_pod_failing{cluster=%q, node=%q})` $labels.cluster $labels.node | query | sortByLabel "pod" }}
+        - pod {{ .Labels.namespace }}/{{ .Labels.pod }} is failing: {{ .Labels.reason }}
+        {{- end }}
+  - alert: GPUAdmissionFailing
+    expr: max by (cluster, node, resource) (increase(gpuledger_admission_rejections_total[15m])) > 0
+    labels:
+      severity: warning
+    annotations:
+      summary: A kubelet refuses GPUs to pods that the scheduler has placed.
+      description: |-
+        The kubelet on {{ $labels.node }} has refused {{ $labels.resource }} to pods in the last 15m.
+        {{- range printf `max(gpuledger_node_allocatable_units{cluster=%q, node=%q, resource=%q})` $labels.cluster $labels.node $labels.resource | query }}
+        - the node offers {{ .Value }}
+        {{- end }}
+        {{- range printf `max(gpuledger_node_healthy_units{cluster=%q, node=%q, resource=%q})` $labels.cluster $labels.node $labels.resource | query }}
+        - the kubelet has {{ .Value }} healthy
+        {{- end }}
+        {{- range printf `group by (gpu, model) (gpuledger_gpu_info{cluster=%q, node=%q})` $labels.cluster $labels.node | query | sortByLabel "gpu" }}
+        - card {{ .Labels.gpu }}: {{ .Labels.model }}
+        {{- end }}
+  - alert: GPUUsedWithoutReservation
+    expr: group by (cluster, node, namespace, workload_kind, workload) (gpuledger_gpu_unreserved_processes)
+    for: 15m
+    keep_firing_for: 2m
+    labels:
+      severity: warning
+    annotations:
+      summary: Something uses a GPU that the scheduler has not given it.
+      description: |-
+        On node {{ $labels.node }}, the scheduler does not know of this use:
+        {{- range $i, $use := printf `group by (gpu, pod, process) (gpuledger_gpu_unreserved_processes{cluster=%q, namespace=%q, workload_kind=%q, workload=%q, node=%q})` $labels.cluster $labels.namespace $labels.workload_kind $labels.workload $labels.node | query | sortByLabel "gpu" }}
+        {{- if lt $i 8 }}
+        - {{ with $use.Labels.pod }}pod {{ $labels.namespace }}/{{ . }}{{ else }}host process {{ $use.Labels.process }}{{ end }} on {{ $use.Labels.gpu }}
+        {{- else if eq $i 8 }}
+        - and more
+        {{- end }}
+        {{- end }}
   - alert: GPULedgerBlind
     expr: max by (cluster, role, node, source) (gpuledger_source_up) == 0
     for: 10m
@@ -168,7 +252,7 @@ groups:
         role is not being scraped. Check its Deployment and its Prometheus target.{{ end }}'
   - alert: GPULedgerBlind
     expr: |
-      group by (cluster, node) (gpuledger_node_capacity_units{resource=~"nvidia[.]com/.+"} > 0)
+      group by (cluster, node) (gpuledger_node_capacity_units{resource=~"(.+[.])?(nvidia|amd|intel)[.]com(/(gpu.*|mig-.+|.px_nps.+|i915|xe))?"} > 0)
       unless on (cluster, node) gpuledger_source_up{source="kubelet"}
     for: 10m
     labels:

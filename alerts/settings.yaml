@@ -7,10 +7,15 @@ blocked_for: 3m
 stuck_for: 15m
 waiting_warning_for: 15m
 waiting_critical_for: 1h
+not_advertised_for: 15m
+unhealthy_for: 5m
+unreserved_for: 15m
 blind_for: 10m
+# How long GPUAdmissionFailing goes on after the last rejected pod. At least four scrape intervals.
+rejection_window: 15m
 # How long an alert outlasts a gap, such as a missed scrape or a pod being replaced. At least two scrape intervals.
 bridge: 2m
 # How often the rules are evaluated. At most half of `bridge`.
 interval: 30s
 # A node that has one of these resources should have an agent.
-agent_resources: nvidia[.]com/.+
+agent_resources: (.+[.])?(nvidia|amd|intel)[.]com(/(gpu.*|mig-.+|.px_nps.+|i915|xe))?

@@ -19,6 +19,7 @@ COLOURS = {
     State.TERMINATING: "#8C9EB5",
     State.FAILING: "#D55E00",
     State.INIT_ONLY: "#CC79A7",
+    State.NO_POD: "#AA4499",
     State.IDLE_LOADED: "#E69F00",
     State.IDLE_EMPTY: "#F0E442",
     State.UNKNOWN: "#999999",
@@ -35,8 +36,10 @@ _LEAST_WASTEFUL_FIRST = (
     State.IDLE_EMPTY,
     State.FAILING,
     State.INIT_ONLY,
+    State.NO_POD,
 )
 _POD = "namespace, pod, node, resource"
+_HOLDING = f"{_POD}, container, gpu, device"
 _NODE = 'node=~"$node"'
 _NAMESPACE = 'namespace=~"$namespace"'
 _HELD = f'{_NAMESPACE}, {_NODE}, node!=""'
@@ -193,8 +196,9 @@ def _stats() -> list[stat.Panel]:
         ),
         "Idle": (
             "GPUs whose holder has done no work lately, of those that agents can see.",
-            f'count(count by (node, gpu) (gpuledger_pod_gpu_state{{{_HELD}, state=~"idle_loaded|idle_empty"}}))'
-            f' or 0 * (max(gpuledger_source_up{{source="nvml", {_NODE}}}) == 1)',
+            f"sum(max by ({_HOLDING}) (gpuledger_pod_allocated_gpus) and on ({_HOLDING})"
+            f' gpuledger_pod_gpu_state{{{_HELD}, state=~"idle_loaded|idle_empty"}})'
+            f' or 0 * (max(gpuledger_source_up{{source=~"nvml|dcgm|amdgpu|intel", {_NODE}}}) == 1)',
         ),
         "Waiting pods": (
             "GPU pods that have no node yet.",

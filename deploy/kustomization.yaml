@@ -4,7 +4,8 @@ resources:
   - namespace.yaml
   - rbac.yaml
   - cluster.yaml
-  - node.yaml
+  - node
+  - node-amd-intel
 images:
   # No image is published. Build the Containerfile, and put its name here.
   - name: localhost/gpu-ledger

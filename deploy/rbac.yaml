@@ -20,6 +20,10 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
     verbs: [list, watch]
+  # For GPUs that are handed out through DRA. Harmless without it.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceclaimtemplates, resourceslices, deviceclasses]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -48,6 +52,10 @@ rules:
   # The agent asks only for its own node's pods, but RBAC cannot be narrowed by node.
   - apiGroups: [""]
     resources: [pods]
+    verbs: [list, watch]
+  # Its own node's slices, and its own pods' claims by name.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices, resourceclaims]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -103,12 +103,12 @@ items:
   status:
     allocatable:
       cpu: '32'
-      gpu.intel.com/i915: '2'
+      gpu.intel.com/i915: '4'
       memory: 128Gi
       pods: '110'
     capacity:
       cpu: '32'
-      gpu.intel.com/i915: '2'
+      gpu.intel.com/i915: '4'
       memory: 128Gi
       pods: '110'
     conditions:
@@ -120,6 +120,7 @@ items:
   metadata:
     labels:
       kubernetes.io/hostname: titan
+      nvidia.com/gpu.count: '1'
       nvidia.com/gpu.present: 'true'
       nvidia.com/gpu.product: NVIDIA-TITAN-RTX
     name: titan
@@ -134,6 +135,52 @@ items:
       cpu: '32'
       memory: 128Gi
       nvidia.com/gpu: '0'
+      pods: '110'
+    conditions:
+    - lastHeartbeatTime: '2026-09-21T14:13:20Z'
+      status: 'True'
+      type: Ready
+- apiVersion: v1
+  kind: Node
+  metadata:
+    labels:
+      kubernetes.io/hostname: a30
+    name: a30
+  spec: {}
+  status:
+    allocatable:
+      cpu: '32'
+      memory: 128Gi
+      pods: '110'
+    capacity:
+      cpu: '32'
+      memory: 128Gi
+      pods: '110'
+    conditions:
+    - lastHeartbeatTime: '2026-09-21T14:13:20Z'
+      status: 'True'
+      type: Ready
+- apiVersion: v1
+  kind: Node
+  metadata:
+    labels:
+      kubernetes.io/hostname: mixed
+    name: mixed
+  spec: {}
+  status:
+    allocatable:
+      cpu: '32'
+      memory: 128Gi
+      nvidia.com/gpu.shared: '4'
+      nvidia.com/mig-1g.10gb: '2'
+      nvidia.com/mig-3g.40gb: '1'
+      pods: '110'
+    capacity:
+      cpu: '32'
+      memory: 128Gi
+      nvidia.com/gpu.shared: '4'
+      nvidia.com/mig-1g.10gb: '2'
+      nvidia.com/mig-3g.40gb: '1'
       pods: '110'
     conditions:
     - lastHeartbeatTime: '2026-09-21T14:13:20Z'
@@ -507,7 +554,7 @@ items:
       name: main
       resources:
         limits:
-          nvidia.com/gpu: '1'
+          nvidia.com/gpu-1gb: '1'
     nodeSelector:
       nvidia.com/gpu.product: NVIDIA-TITAN-RTX
   status:
@@ -521,9 +568,9 @@ items:
   kind: Pod
   metadata:
     creationTimestamp: '2026-09-21T09:13:20Z'
-    name: nvidia-device-plugin-x7k2p
-    namespace: kube-system
-    uid: be7e2fdd-b96f-5e11-b98d-affa5730a42b
+    name: nos-gpu-agent-x7k2p
+    namespace: nos-system
+    uid: a96647d7-e9fe-59d6-b18f-465cd08e1711
   spec:
     containers:
     - image: app
@@ -548,6 +595,249 @@ items:
       state:
         waiting:
           reason: CrashLoopBackOff
+    phase: Running
+- apiVersion: v1
+  kind: Pod
+  metadata:
+    creationTimestamp: '2026-09-21T11:13:20Z'
+    name: trainer
+    namespace: research
+    uid: 86f8a2ae-f198-5960-9400-6f7a86e7aada
+  spec:
+    containers:
+    - image: app
+      name: main
+      resources:
+        claims:
+        - name: gpu
+        limits: {}
+    resourceClaims:
+    - name: gpu
+      resourceClaimName: big-gpu
+  status:
+    conditions:
+    - lastTransitionTime: '2026-09-21T11:13:20Z'
+      message: '0/8 nodes are available: 8 cannot allocate all claims.'
+      reason: Unschedulable
+      status: 'False'
+      type: PodScheduled
+    phase: Pending
+- apiVersion: v1
+  kind: Pod
+  metadata:
+    creationTimestamp: '2026-09-21T11:13:20Z'
+    name: embedder
+    namespace: research
+    uid: 4565652d-1867-5b80-af10-e7bbd968abd3
+  spec:
+    containers:
+    - image: app
+      name: main
+      resources:
+        claims:
+        - name: gpu
+        limits: {}
+    nodeName: a30
+    resourceClaims:
+    - name: gpu
+      resourceClaimName: shared-gpu
+  status:
+    conditions:
+    - lastTransitionTime: '2026-09-21T11:13:20Z'
+      status: 'True'
+      type: PodScheduled
+    containerStatuses:
+    - image: app
+      imageID: ''
+      name: main
+      ready: true
+      restartCount: 0
+      state:
+        running:
+          startedAt: '2026-09-21T11:13:20Z'
+    phase: Running
+- apiVersion: v1
+  kind: Pod
+  metadata:
+    creationTimestamp: '2026-09-21T11:13:20Z'
+    name: reranker
+    namespace: research
+    uid: e5e7a111-8b63-5d82-8550-d317d87047f8
+  spec:
+    containers:
+    - image: app
+      name: main
+      resources:
+        claims:
+        - name: gpu
+        limits: {}
+    nodeName: a30
+    resourceClaims:
+    - name: gpu
+      resourceClaimName: shared-gpu
+  status:
+    conditions:
+    - lastTransitionTime: '2026-09-21T11:13:20Z'
+      status: 'True'
+      type: PodScheduled
+    containerStatuses:
+    - image: app
+      imageID: ''
+      name: main
+      ready: true
+      restartCount: 0
+      state:
+        running:
+          startedAt: '2026-09-21T11:13:20Z'
+    phase: Running
+- apiVersion: v1
+  kind: Pod
+  metadata:
+    creationTimestamp: '2026-09-21T08:13:20Z'
+    name: llm
+    namespace: serving
+    uid: b495b782-f4c2-5775-8647-84b423059d4a
+  spec:
+    containers:
+    - image: app
+      name: main
+      resources:
+        limits:
+          nvidia.com/mig-3g.40gb: '1'
+    nodeName: mixed
+  status:
+    conditions:
+    - lastTransitionTime: '2026-09-21T08:13:20Z'
+      status: 'True'
+      type: PodScheduled
+    containerStatuses:
+    - image: app
+      imageID: ''
+      name: main
+      ready: true
+      restartCount: 0
+      state:
+        running:
+          startedAt: '2026-09-21T08:13:20Z'
+    phase: Running
+- apiVersion: v1
+  kind: Pod
+  metadata:
+    creationTimestamp: '2026-09-21T08:13:20Z'
+    name: tagger
+    namespace: serving
+    uid: 47eafa84-9c2d-5bb1-9aa0-d5c9b05c0827
+  spec:
+    containers:
+    - image: app
+      name: main
+      resources:
+        limits:
+          nvidia.com/mig-1g.10gb: '1'
+    nodeName: mixed
+  status:
+    conditions:
+    - lastTransitionTime: '2026-09-21T08:13:20Z'
+      status: 'True'
+      type: PodScheduled
+    containerStatuses:
+    - image: app
+      imageID: ''
+      name: main
+      ready: true
+      restartCount: 0
+      state:
+        running:
+          startedAt: '2026-09-21T08:13:20Z'
+    phase: Running
+- apiVersion: v1
+  kind: Pod
+  metadata:
+    creationTimestamp: '2026-09-21T08:13:20Z'
+    name: whisper
+    namespace: dev
+    uid: c601b60c-98b8-590d-ba06-8c0fd56f2944
+  spec:
+    containers:
+    - image: app
+      name: main
+      resources:
+        limits:
+          nvidia.com/gpu.shared: '1'
+    nodeName: mixed
+  status:
+    conditions:
+    - lastTransitionTime: '2026-09-21T08:13:20Z'
+      status: 'True'
+      type: PodScheduled
+    containerStatuses:
+    - image: app
+      imageID: ''
+      name: main
+      ready: true
+      restartCount: 0
+      state:
+        running:
+          startedAt: '2026-09-21T08:13:20Z'
+    phase: Running
+- apiVersion: v1
+  kind: Pod
+  metadata:
+    creationTimestamp: '2026-09-21T08:13:20Z'
+    name: scratch
+    namespace: dev
+    uid: 99008727-e5b9-5ae6-9309-11975d2b9f82
+  spec:
+    containers:
+    - image: app
+      name: main
+      resources:
+        limits:
+          nvidia.com/gpu.shared: '1'
+    nodeName: mixed
+  status:
+    conditions:
+    - lastTransitionTime: '2026-09-21T08:13:20Z'
+      status: 'True'
+      type: PodScheduled
+    containerStatuses:
+    - image: app
+      imageID: ''
+      name: main
+      ready: true
+      restartCount: 0
+      state:
+        running:
+          startedAt: '2026-09-21T08:13:20Z'
+    phase: Running
+- apiVersion: v1
+  kind: Pod
+  metadata:
+    creationTimestamp: '2026-09-21T08:13:20Z'
+    name: cuda-shell
+    namespace: dev
+    uid: 377d5443-aaa7-5931-bf55-99e5591e819b
+  spec:
+    containers:
+    - image: app
+      name: main
+      resources:
+        limits: {}
+    nodeName: mixed
+  status:
+    conditions:
+    - lastTransitionTime: '2026-09-21T08:13:20Z'
+      status: 'True'
+      type: PodScheduled
+    containerStatuses:
+    - image: app
+      imageID: ''
+      name: main
+      ready: true
+      restartCount: 0
+      state:
+        running:
+          startedAt: '2026-09-21T08:13:20Z'
     phase: Running
 - apiVersion: kueue.x-k8s.io/v1beta2
   kind: Workload
@@ -581,4 +871,91 @@ items:
       reason: Pending
       status: 'False'
       type: QuotaReserved
+- apiVersion: resource.k8s.io/v1
+  kind: DeviceClass
+  metadata:
+    name: gpu.nvidia.com
+  spec:
+    selectors:
+    - cel:
+        expression: device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == 'gpu'
+- apiVersion: resource.k8s.io/v1
+  kind: ResourceSlice
+  metadata:
+    name: a30-gpu.nvidia.com-1
+  spec:
+    devices:
+    - attributes:
+        productName:
+          string: NVIDIA A30
+        type:
+          string: gpu
+        uuid:
+          string: GPU-ee7febf6-e727-5e82-a897-0e3ba15efbcc
+      capacity:
+        memory:
+          value: 24Gi
+      name: gpu-0
+    - attributes:
+        productName:
+          string: NVIDIA A30
+        type:
+          string: gpu
+        uuid:
+          string: GPU-4bb61c6f-c2b5-5f65-bf44-ea1e1b4642b5
+      capacity:
+        memory:
+          value: 24Gi
+      name: gpu-1
+    driver: gpu.nvidia.com
+    nodeName: a30
+    pool:
+      generation: 1
+      name: a30
+      resourceSliceCount: 1
+- apiVersion: resource.k8s.io/v1
+  kind: ResourceClaim
+  metadata:
+    creationTimestamp: '2026-09-21T11:13:20Z'
+    name: big-gpu
+    namespace: research
+    uid: 003a254d-0d7d-5c5e-92cb-f61a6b24f3f5
+  spec:
+    devices:
+      requests:
+      - exactly:
+          deviceClassName: gpu.nvidia.com
+          selectors:
+          - cel:
+              expression: device.attributes['gpu.nvidia.com'].productName == 'A30'
+        name: gpu
+  status: {}
+- apiVersion: resource.k8s.io/v1
+  kind: ResourceClaim
+  metadata:
+    creationTimestamp: '2026-09-21T11:13:20Z'
+    name: shared-gpu
+    namespace: research
+    uid: 04f2807a-8904-5125-bcba-5308e4f892c5
+  spec:
+    devices:
+      requests:
+      - exactly:
+          deviceClassName: gpu.nvidia.com
+        name: gpu
+  status:
+    allocation:
+      devices:
+        results:
+        - device: gpu-0
+          driver: gpu.nvidia.com
+          pool: a30
+          request: gpu
+      nodeSelector:
+        nodeSelectorTerms:
+        - matchFields:
+          - key: metadata.name
+            operator: In
+            values:
+            - a30
 kind: List

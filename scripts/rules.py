@@ -10,15 +10,19 @@ import yaml
 from gpu_ledger.cli.settings import suggest
 from gpu_ledger.cli.values import duration
 from gpu_ledger.errors import LedgerError
+from gpu_ledger.metrics.catalogue import HOLDING
 from gpu_ledger.sources.documents import parse_yaml, read_text
 from scripts import ROOT
 
 ALERTS = ROOT / "alerts"
 HEADER = "# Generated from rules.yaml.in and settings.yaml by: python3 dev.py generate\n"
-# How an annotation's query finds the series of its own alert. %q keeps a name from being read as PromQL.
+# Mostly how an annotation's query finds the series of its own alert. %q keeps a name from being read as PromQL.
 _SNIPPETS = {
     "this_workload": "cluster=%q, namespace=%q, workload_kind=%q, workload=%q",
     "its_labels": "$labels.cluster $labels.namespace $labels.workload_kind $labels.workload",
+    "this_node": "cluster=%q, node=%q",
+    "its_node": "$labels.cluster $labels.node",
+    "holding": ", ".join(("cluster", *HOLDING)),
 }
 _DURATION = re.compile(r"(?=.)([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?")
 

@@ -1,9 +1,11 @@
 import os
+from contextlib import closing
 
 import pytest
 from hypothesis import settings
 
 from scripts.fetch_tools import CONTROL_PLANE, MONITORING, find
+from tests.rig.bench import Bench
 from tests.rig.control_plane import ControlPlane
 from tests.rig.nvml import compile_library
 from tests.rig.programs import Programs
@@ -56,10 +58,10 @@ def programs(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def plane(tmp_path_factory):
+def plane(tmp_path_factory, request):
     _need("control plane", CONTROL_PLANE)
     with Programs(tmp_path_factory.mktemp("plane")) as started:
-        yield ControlPlane(started)
+        yield ControlPlane(started, getattr(request.module, "FEATURE_GATES", ""))
 
 
 @pytest.fixture(scope="session")
@@ -71,3 +73,9 @@ def monitoring_programs():
 def nvml_library(tmp_path_factory):
     _need("NVML", ["cc"])
     return compile_library(tmp_path_factory.mktemp("lib"))
+
+
+@pytest.fixture
+def bench(monkeypatch, nvml_library):
+    with closing(Bench(monkeypatch, nvml_library)) as started:
+        yield started

@@ -9,7 +9,7 @@ tests:
       - &nvml {series: 'gpuledger_source_up{role="node",node="a",source="nvml"}', values: 0x5 1x15}
       - &gpus {series: 'gpuledger_node_capacity_units{node="a",resource="nvidia.com/gpu"}', values: 4x20}
       - {series: 'gpuledger_node_capacity_units{node="emptied",resource="nvidia.com/gpu"}', values: 0x20}
-      - {series: 'gpuledger_node_capacity_units{node="home",resource="amd.com/gpu"}', values: 1x20}
+      - {series: 'gpuledger_node_capacity_units{node="gaudi",resource="habana.ai/gaudi"}', values: 1x20}
     alert_rule_test:
       - {eval_time: 5m, alertname: GPULedgerBlind, exp_alerts: []}
       - {eval_time: 15m, alertname: GPULedgerBlind, exp_alerts: []}
@@ -38,6 +38,16 @@ tests:
             exp_annotations:
               summary: *summary
               description: Node a has GPUs, and no agent there is being scraped. Check that the DaemonSet has a pod on it.
+
+  - name: so should one with AMD's, Intel's, or any through DRA
+    interval: 1m
+    input_series:
+      - *cluster
+      - {series: 'gpuledger_node_capacity_units{node="b",resource="amd.com/cpx_nps4"}', values: 8x20}
+      - {series: 'gpuledger_node_capacity_units{node="c",resource="gpu.intel.com/xe"}', values: 1x20}
+      - {series: 'gpuledger_node_capacity_units{node="d",resource="gpu.nvidia.com"}', values: 1x20}
+    promql_expr_test:
+      - {expr: 'count(ALERTS{problem="no_agent",alertstate="firing"})', eval_time: 10m, exp_samples: [{value: 3}]}
 
   - name: the cluster role is gone
     interval: 1m

@@ -22,6 +22,23 @@ tests:
                 - pod train-0 on a, GPU-0: idle for 1h 1m 0s
       - {eval_time: 74m, alertname: GPUReservedButIdle, exp_alerts: []}
 
+  - name: a time-sliced replica counts as its share of the card
+    interval: 1m
+    input_series:
+      - *idle
+      - series: gpuledger_pod_allocated_gpus{namespace="ml",pod="train-0",node="a",workload_kind="Job",workload="train",gpu="GPU-0"}
+        values: 0.25x80
+    alert_rule_test:
+      - eval_time: 61m
+        alertname: GPUReservedButIdle
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ml, workload_kind: Job, workload: train}
+            exp_annotations:
+              summary: A workload holds GPUs and has done no work on them.
+              description: |-
+                Job ml/train has held 0.25 GPU(s) without work for over 1h.
+                - pod train-0 on a, GPU-0: idle for 1h 1m 0s
+
   - name: quiet for a holder that works every 50 minutes
     interval: 1m
     input_series:

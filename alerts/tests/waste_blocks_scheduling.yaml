@@ -25,6 +25,15 @@ tests:
                 - pod default/model-0 of StatefulSet model holds 1: failing (CrashLoopBackOff)
                 Fix or scale down a holder's owner: a deleted pod comes back if it has one.
 
+  - name: a pod that shares its DRA claim frees nothing by leaving
+    interval: 1m
+    input_series:
+      - *short_of_one
+      - *crashing
+      - {series: 'gpuledger_pod_shared_units{namespace="default",pod="model-0",node="a"}', values: 1x20}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: GPUWasteBlocksScheduling, exp_alerts: []}
+
   - name: it outlasts a missed scrape, and resolves once the holder is gone
     interval: 1m
     input_series:

@@ -16,6 +16,7 @@ class State(StrEnum):
     FAILING = "failing"
     STARTING = "starting"
     INIT_ONLY = "init_only"
+    NO_POD = "no_pod"
     UNKNOWN = "unknown"
     IDLE_LOADED = "idle_loaded"
     IDLE_EMPTY = "idle_empty"
@@ -47,6 +48,16 @@ class Cause(StrEnum):
     UNKNOWN_RESOURCE = "unknown_resource"
 
 
+class Fault(StrEnum):
+    """A way in which a node's bus, driver and device plugin disagree about a card."""
+
+    LOST = "lost"
+    NO_DRIVER = "no_driver"
+    UNREADABLE = "unreadable"
+    HELD_UNHEALTHY = "held_unhealthy"
+    NOT_OFFERED = "not_offered"
+
+
 class Verdict(Struct, frozen=True):
     state: State
     reason: str = ""
@@ -70,6 +81,7 @@ class Health(Struct, frozen=True):
     source: str
     up: bool
     last_success: float | None
+    problem: str = ""  # what happened, and what to do
 
 
 # What the API server says.
@@ -112,6 +124,8 @@ class Container(Struct, frozen=True):
     started: float | None = None
     exit: Exit | None = None
     previous_exit: Exit | None = None
+    claims: tuple[tuple[str, str], ...] = ()  # entries of its pod's `claims`, each with a request or "" for all
+    cards: tuple[str, ...] = ()  # the UUIDs that HAMi chose for it
 
 
 class Requirement(Struct, frozen=True):
@@ -146,6 +160,15 @@ class Placement(Struct, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
 
 
+class ClaimFit(StrEnum):
+    """How far counting devices can judge a pod's DRA claims."""
+
+    NONE = "none"  # it has no claim for a GPU
+    COUNTED = "counted"
+    UNSURE = "unsure"
+    MISSING = "missing"  # a claim, its template or its class does not exist
+
+
 class Scheduling(Struct, frozen=True):
     """What matters about a pod until it is bound."""
 
@@ -156,11 +179,20 @@ class Scheduling(Struct, frozen=True):
     nominated: str = ""  # the node that is being cleared for it
     message: str = ""  # the scheduler's
     unchecked: tuple[str, ...] = ()  # its constraints that we do not model, in words
+    claims: ClaimFit = ClaimFit.NONE
 
 
 class Failure(Struct, frozen=True):
     reason: str
     message: str
+
+
+class ClaimRef(Struct, frozen=True):
+    """An entry of a pod's `resourceClaims`."""
+
+    entry: str
+    claim: str  # empty until it has been made from the template
+    template: str = ""
 
 
 class Pod(Struct, frozen=True):
@@ -172,22 +204,29 @@ class Pod(Struct, frozen=True):
     node: str
     phase: str
     requests: Amounts  # the scheduler's effective request
-    gpus: Amounts  # the part of `requests` that is GPU units
+    gpus: Amounts  # the GPU units that it asks for. They are in `requests` too, unless its claim is shared.
     since: float | None  # when it was bound or, until then, when it began to wait
     deadline: float | None  # set once it is deleted
     created: float | None
     scheduling: Scheduling | None  # None once it is bound
-    # The rest is kept only for pods that ask for a GPU, are not bound, or may be failing.
+    # The rest is kept only for pods that ask for a GPU, have claims, are not bound, or may be failing.
     containers: tuple[Container, ...] = ()  # in the order they start
     initialized: bool = False
     unready_since: float | None = None
     owner: Owner | None = None
     revision: str = ""  # of its workload's template
     failure: Failure | None = None
+    claims: tuple[ClaimRef, ...] = ()
+    via_claim: tuple[str, ...] = ()  # extended resources that the scheduler has turned into a claim
+    portions: Mapping[str, float] = {}  # of `gpus`, where other pods share them: its part, so that sums count once
 
     @property
     def key(self) -> tuple[str, str]:
         return self.namespace, self.name
+
+    def units(self, resource: str) -> float:
+        """Its own part of what it asks for."""
+        return self.portions.get(resource, self.gpus[resource])
 
     @property
     def scheduler_message(self) -> str:
@@ -205,6 +244,7 @@ class Node(Struct, frozen=True):
     capacity: Amounts
     allocatable: Amounts
     heartbeat: float | None = None
+    shared: Amounts = {}  # reserved by DRA claims that several pods share, so that no one pod's leaving frees them
 
 
 class ScaleUp(Struct, frozen=True):
@@ -228,6 +268,101 @@ class Queued(Struct, frozen=True):
     message: str
 
 
+class Quantity(NamedTuple):
+    value: int
+
+
+class Version(NamedTuple):
+    text: str
+
+
+class DeviceKey(NamedTuple):
+    driver: str
+    pool: str
+    name: str
+
+
+class Trait(NamedTuple):
+    """A device's attribute or capacity."""
+
+    domain: str
+    name: str
+    value: str | int | bool | Version | Quantity
+
+
+class Published(Struct, frozen=True):
+    """A device in a ResourceSlice."""
+
+    name: str
+    traits: tuple[Trait, ...]
+    tainted: bool = False
+    multiple: bool = False  # it can be allocated to several claims at once
+
+
+class Slice(Struct, frozen=True, cache_hash=True):
+    driver: str
+    pool: str
+    generation: int
+    node: str  # empty where its devices are not one node's
+    devices: tuple[Published, ...]
+
+
+class DeviceClass(Struct, frozen=True):
+    name: str
+    selectors: tuple[str, ...] = ()  # CEL
+    stands_for: str = ""  # an extended resource
+
+
+class Ask(Struct, frozen=True):
+    """One request of a claim or, where it lists alternatives, one of those as request/alternative."""
+
+    name: str
+    device_class: str
+    count: int | None = 1  # None: all that match
+    selectors: tuple[str, ...] = ()
+    monitor: bool = False  # admin access, which reserves nothing
+
+
+class Grant(NamedTuple):
+    ask: str
+    device: DeviceKey
+
+
+class Claim(Struct, frozen=True):
+    namespace: str
+    name: str
+    uid: str
+    created: float | None
+    asks: tuple[Ask, ...]
+    constrained: bool = False  # its devices must also agree with each other
+    grants: tuple[Grant, ...] | None = None  # None until it is allocated
+    node: str = ""
+    for_others: bool = False  # it is reserved for something that is not a pod
+
+
+class ClaimTemplate(Struct, frozen=True):
+    claim: Claim  # under the template's own name
+
+
+class ClaimWarning(Struct, frozen=True):
+    namespace: str
+    claim: str
+    uid: str
+    at: float
+    message: str
+
+
+class Dra(Struct, frozen=True):
+    """The objects of Dynamic Resource Allocation."""
+
+    claims: tuple[Claim, ...] = ()
+    slices: tuple[Slice, ...] = ()
+    classes: tuple[DeviceClass, ...] = ()
+    templates: tuple[ClaimTemplate, ...] = ()
+    warnings: tuple[ClaimWarning, ...] = ()
+    current: bool = True  # False when some could not be read
+
+
 class Cluster(Struct, frozen=True):
     nodes: tuple[Node, ...]
     pods: tuple[Pod, ...]
@@ -235,6 +370,7 @@ class Cluster(Struct, frozen=True):
     scale_ups: tuple[ScaleUp, ...] = ()
     queued: tuple[Queued, ...] = ()
     departed: tuple[Pod, ...] = ()  # GPU pods deleted since the last reading, which may never have shown in one
+    dra: Dra = Dra()
 
 
 # What the kubelet says.
@@ -255,12 +391,31 @@ class Assignment(Struct, frozen=True):
 class Allocations(Struct, frozen=True):
     assigned: tuple[Assignment, ...]
     offered: frozenset[Device] | None  # the healthy devices, held or not
+    others: frozenset[Device] = frozenset()  # offered or held under names that are not counted as GPUs
+    monitors: frozenset[tuple[str, str]] = frozenset()  # pods that hold a resource meant for monitoring
 
 
-# What the driver says.
+# What the PCI bus and the drivers say.
 
 HOST = "host"
 """The owner of a process that is known to be in no pod."""
+
+MPS_SERVER = "nvidia-cuda-mps"
+"""Its name, as far as the kernel keeps it."""
+
+MEMORY_FLOOR = 64 * 2**20
+"""Less than this is housekeeping: a CUDA context alone takes more."""
+
+
+class BusCard(Struct, frozen=True):
+    address: str
+    vendor: str
+    model: str
+    kernel_driver: str  # the vendor's own; empty under any other, or none
+    optional: bool = False  # no plugin need offer it
+    console: bool = False  # the machine booted with its display on it
+    lost: bool = False  # it no longer answers
+    lent: bool = False  # to virtual machines
 
 
 class Process(Struct, frozen=True):
@@ -269,19 +424,40 @@ class Process(Struct, frozen=True):
     memory: int | None = None
     utilization: float | None = None
     owner: str | None = None  # a pod's cgroup UID, or HOST
+    name: str = ""
+    handle_only: bool = False  # it has the device open and has never given it work, as monitors do
+    mps: bool = False  # an MPS server or client, whose work can be put down to another
 
 
 class Card(Struct, frozen=True):
-    uuid: str
+    """A physical card or, in `partitions`, a part of one with figures of its own."""
+
+    uuid: str  # or PCI address, where it has none
     model: str = "unknown"
     vendor: str = "nvidia"
     driver: str = ""
-    minor: int | None = None
+    address: str = ""
+    aliases: tuple[str, ...] = ()  # what device plugins may call it
     utilization: float | None = None  # of the busiest engine, since the previous reading
+    stirred: bool = False  # there are signs of work that could not be measured
+    sm_activity: float | None = None
     memory_used: int | None = None
     memory_total: int | None = None
+    housekeeping: int = MEMORY_FLOOR  # the most memory that it shows as used when empty
     power: float | None = None
     processes: tuple[Process, ...] = ()
+    all_listed: bool = True  # False when `processes` may lack some
+    partitions: tuple["Card", ...] | None = None  # None when it is not partitioned
+    instance: int | None = None  # a MIG partition's GPU instance
+    share: float = 1  # of the physical card
+    answered: bool = True  # False when no driver spoke for it, and only its names are known
+
+
+class Hardware(Struct, frozen=True):
+    cards: tuple[Card, ...] = ()
+    bus: tuple[BusCard, ...] | None = None
+    blind: frozenset[str] = frozenset()  # vendors whose driver could not read every card
+    ignored: frozenset[str] = frozenset()  # UUIDs and addresses that, the user says, no plugin is meant to offer
 
 
 class NodeFacts(Struct, frozen=True):
@@ -290,8 +466,8 @@ class NodeFacts(Struct, frozen=True):
     pods: tuple[Pod, ...]
     pods_current: bool  # False: `pods` is the last that was heard, good for names only
     allocations: Allocations | None
-    cards: tuple[Card, ...]
-    cards_complete: bool  # False: the driver could not read every card
+    hardware: Hardware
+    dra: Dra = Dra()  # this node's slices, and the claims of its pods
 
 
 # What Prometheus says that the agents saw.
@@ -306,15 +482,30 @@ class Sighting(Struct, frozen=True):
     at: float
     state: State
     reason: str = ""
-    units: int = 1
+    units: float = 1
     idle_seconds: float = 0
     utilization: float | None = None
     memory: int | None = None
+    device: str = ""
+    gpus: float | None = None
+
+
+class Intruder(NamedTuple):
+    """Someone who uses a card without holding it: a pod or, with no namespace, a host process."""
+
+    gpu: str
+    namespace: str
+    pod: str
+    workload: Workload
+    process: str  # its name, for a host process
 
 
 class Usage(Struct, frozen=True):
     sightings: Mapping[tuple[str, str, str], Sequence[Sighting]] = {}  # by namespace, pod and node
     cards: Mapping[str, Sequence[Card]] = {}  # by node
+    faults: Mapping[str, Mapping[str, Fault]] = {}  # by node, then card
+    intruders: Mapping[str, Sequence[Intruder]] = {}  # by node
+    healthy: Mapping[tuple[str, str], int] = {}  # units by node and resource, as the kubelet says
 
 
 class View(Struct, frozen=True):

@@ -1,14 +1,15 @@
 """The two roles. Each reads its sources, runs its analysis and returns samples."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import chain
 from typing import Protocol, TypeVar
 
 from gpu_ledger.analysis.cluster import ClusterReport, analyse_cluster
+from gpu_ledger.analysis.devices import vendors_on_offer
 from gpu_ledger.analysis.node import NodeReport, analyse_node
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.metrics.collect import Sample, cluster_samples, health_samples, node_samples
-from gpu_ledger.model import Allocations, Card, Cluster, Durations, Health, NodeFacts, Pod
+from gpu_ledger.model import Allocations, Cluster, Dra, Durations, Hardware, Health, NodeFacts, Pod
 from gpu_ledger.sources.state_file import StateFile
 
 _Value_co = TypeVar("_Value_co", covariant=True)
@@ -73,8 +74,20 @@ class ClusterRole:
         return chain(cluster_samples(self.report), health)
 
 
-class Driver(Source[tuple[Card, ...]], Protocol):
+class NodeObjects(Source[tuple[tuple[Pod, ...], bool, Dra]], Protocol):
+    """The node's pods, whether they are current, and its slices and claims."""
+
+    @property
+    def optional_health(self) -> Iterable[Health]: ...
+
+
+class GpuSource(Protocol):
     buffered: bool
+
+    def read(self, offered: Collection[str]) -> Hardware: ...
+
+    @property
+    def health(self) -> Iterable[Health]: ...
 
 
 class NodeRole:
@@ -83,43 +96,59 @@ class NodeRole:
     def __init__(
         self,
         name: str,
-        pods: Source[tuple[tuple[Pod, ...], bool]],
+        objects: NodeObjects,
         kubelet: Source[Allocations | None],
-        driver: Driver,
+        gpus: GpuSource,
+        resources: GpuResources,
         durations: Durations,
         clock: Clock,
         state: StateFile | None = None,
     ) -> None:
         self.name = name
-        self._pods = pods
+        self._objects = objects
         self._kubelet = kubelet
-        self._driver = driver
+        self._gpus = gpus
+        self._resources = resources
         self._durations = durations
         self._clock = clock
         self._state = state
         self._last_step: float | None = None
+        self._vendors: set[str] | None = None  # of the devices that have been on offer
         self.report = NodeReport(clocks=state.load(clock.time()) if state else {})
 
     @property
     def max_interval(self) -> float:
         # Without the driver's buffer, a reading covers only the last second at most.
-        return float("inf") if self._driver.buffered else 1
+        return float("inf") if self._gpus.buffered else 1
+
+    @property
+    def health(self) -> list[Health]:
+        return [*self._gpus.health, self._kubelet.health, self._objects.health, *self._objects.optional_health]
+
+    def read(self) -> NodeFacts:
+        if self._vendors is None:
+            self._vendors = vendors_on_offer(self._with(Hardware()), self._resources)
+        # Slowest first, so that the pods are never older than what they are joined with.
+        facts = self._with(self._gpus.read(self._vendors))
+        self._vendors |= vendors_on_offer(facts, self._resources)
+        return facts
+
+    def _with(self, hardware: Hardware) -> NodeFacts:
+        allocations = self._kubelet.read()
+        pods, current, dra = self._objects.read()
+        return NodeFacts(pods, current, allocations, hardware, dra)
 
     def step(self) -> Iterable[Sample]:
-        # Slowest first, so that the pods are never older than what they are joined with.
-        cards = self._driver.read()
-        allocations = self._kubelet.read()
-        pods, current = self._pods.read()
-        facts = NodeFacts(pods, current, allocations, cards, cards_complete=self._driver.health.up)
+        self.analyse(self.read())
+        return chain(node_samples(self.name, self.report), health_samples("node", self.name, self.health))
 
+    def analyse(self, facts: NodeFacts) -> None:
         now, moment = self._clock.time(), self._clock.monotonic()
         elapsed = 0 if self._last_step is None else moment - self._last_step
         self._last_step = moment
-        self.report = analyse_node(self.report, facts, now, elapsed, self._durations)
+        self.report = analyse_node(self.report, facts, self._resources, now, elapsed, self._durations)
         if self._state:
             self._state.update(self.report.clocks, now)
-        health = [self._driver.health, self._kubelet.health, self._pods.health]
-        return chain(node_samples(self.name, self.report), health_samples("node", self.name, health))
 
     def close(self) -> None:
         if self._state:

@@ -1,9 +1,13 @@
 import pytest
-import yaml
 
 from gpu_ledger.demo.objects import NVIDIA, node
-from scripts import ROOT
+from tests.rig.control_plane import shipped
 from tests.rig.programs import eventually
+
+DRA = [
+    f"{kind}.resource.k8s.io"
+    for kind in ("resourceclaims", "resourceslices", "resourceclaimtemplates", "deviceclasses")
+]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -13,7 +17,8 @@ def _installed(plane):
 
 
 @pytest.mark.parametrize(
-    ("role", "resources"), [("cluster", ["nodes", "pods", "events", "workloads.kueue.x-k8s.io"]), ("node", ["pods"])]
+    ("role", "resources"),
+    [("cluster", ["nodes", "pods", "events", "workloads.kueue.x-k8s.io", *DRA]), ("node", ["pods", *DRA[:2]])],
 )
 def test_a_role_may_only_list_and_watch(plane, role, resources):
     def rights(account):
@@ -24,17 +29,20 @@ def test_a_role_may_only_list_and_watch(plane, role, resources):
     assert rights(f"gpu-ledger-{role}") - rights("default") == {f"{name} [] [] [list watch]" for name in resources}
 
 
-def test_the_agent_lands_on_a_full_and_tainted_gpu_node_and_on_no_other(plane):
-    linux = {"kubernetes.io/os": "linux"}
-    taint = {"key": NVIDIA, "effect": "NoSchedule"}
-    plane.create(node("gpu", {NVIDIA: 0}, linux | {"nvidia.com/gpu.present": "true"}, taints=[taint]))
+def test_one_agent_lands_on_each_gpu_node_however_full_and_tainted_and_on_no_other(plane):
+    linux, nvidia = {"kubernetes.io/os": "linux"}, {"nvidia.com/gpu.present": "true"}
+    intel = {"intel.feature.node.kubernetes.io/gpu": "true"}
+    labels = {"nvidia": nvidia, "both": nvidia | intel, "intel": intel, "amd": {"amd.com/gpu.family": "RV"}}
+    for name, shown in labels.items():
+        plane.create(node(name, {NVIDIA: 0}, linux | shown, taints=[{"key": NVIDIA, "effect": "NoSchedule"}]))
     plane.create(node("cpu", {}, linux))
 
     def placed():
-        pods = plane.pods("fieldSelector=metadata.namespace=gpu-ledger")
-        return sorted((pod["spec"]["containers"][0]["name"], pod["spec"]["nodeName"]) for pod in pods)
+        specs = [pod["spec"] for pod in plane.pods("fieldSelector=metadata.namespace=gpu-ledger")]
+        return sorted((s["nodeName"], s["containers"][0]["name"], s.get("runtimeClassName", "")) for s in specs)
 
-    assert eventually(lambda: placed() == [("cluster", "cpu"), ("node", "gpu")])
+    agents = [("amd", "node", ""), ("both", "node", "nvidia"), ("intel", "node", ""), ("nvidia", "node", "nvidia")]
+    assert eventually(lambda: placed() == sorted([("cpu", "cluster", ""), *agents]))
 
 
 def test_the_cluster_role_passes_the_restricted_security_level(plane):
@@ -43,7 +51,7 @@ def test_the_cluster_role_passes_the_restricted_security_level(plane):
     eventually(lambda: plane.call("GET", "/api/v1/namespaces/strict/serviceaccounts/default"))
 
     def admit(role):
-        spec = yaml.safe_load((ROOT / f"deploy/{role}.yaml").read_text())["spec"]["template"]["spec"]
+        spec = shipped(role)
         pod = {"metadata": {"name": role}, "spec": spec | {"serviceAccountName": "default"}}
         return plane.call("POST", "/api/v1/namespaces/strict/pods?dryRun=All", pod)
 

@@ -7,11 +7,9 @@ from contextlib import ExitStack, closing
 from types import SimpleNamespace
 
 import pytest
-import yaml
 
-from scripts import ROOT
 from scripts.rules import rule_file
-from tests.rig.control_plane import pod_path, scheduled_condition
+from tests.rig.control_plane import pod_path, scheduled_condition, shipped
 from tests.rig.exporter import Exporter, ask
 from tests.rig.gpu_node import GpuNode, controller, manifest
 from tests.rig.monitoring import Prometheus, Webhook, start_alertmanager
@@ -37,9 +35,7 @@ HOLDERS = {  # node: the holder's image and GPUs
 
 
 def shipped_arguments(role):
-    return yaml.safe_load((ROOT / f"deploy/{role}.yaml").read_text())["spec"]["template"]["spec"]["containers"][0][
-        "args"
-    ]
+    return shipped(role)["containers"][0]["args"]
 
 
 def deployment(node):
@@ -61,7 +57,7 @@ def world(plane, monitoring_programs, nvml_library, tmp_path_factory):
             eventually(lambda name=name: "startTime" in plane.call("GET", pod_path(holders[name]))["status"])
             plane.create(deployment(name))
         half = nodes["half-busy"]
-        half.driver.clear(half.gpus_of(holders["half-busy"])[1])
+        half.driver.load(half.gpus_of(holders["half-busy"])[1])
         nodes["unseen"].driver.fail(nvmlInitWithFlags=9)
 
         exporters = [

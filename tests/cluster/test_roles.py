@@ -72,7 +72,7 @@ def test_all_once_shows_each_way_that_a_pod_holds_a_gpu(node, start_pod, credent
     assert metrics.value("node_reserved_units", node=node.name) == 5
     assert metrics.by("pod_stuck_units", "pod", node=node.name) == {"crasher": 1, "typo": 1, "warmed": 1}
     assert metrics.value("pod_utilization_ratio", pod="server") == 0.57
-    assert metrics.by("source_up", "source") == {"kubernetes": 2, "events": 1, "kubelet": 1, "nvml": 1}
+    assert metrics.by("source_up", "source") == {"kubernetes": 2, "events": 1, "dra": 2, "kubelet": 1, "nvml": 1}
 
 
 def test_a_burst_between_two_scrapes_is_not_idle(node, start_pod, start_agent):
@@ -95,7 +95,7 @@ def test_a_hung_driver_and_a_lost_socket_make_holders_unknown_until_they_mend(no
     assert agent.until(lambda m: m.value("source_up", source="nvml") == 0).states("parked") == ["unknown/driver_down"]
     node.driver.fail()
     node.kubelet.stop()
-    down = agent.until(lambda m: m.by("source_up", "source") == {"nvml": 1, "kubernetes": 1})
+    down = agent.until(lambda m: m.by("source_up", "source") == {"nvml": 1, "kubernetes": 1, "dra": 1})
     assert down.states("parked") == ["unknown/kubelet_down"]
     node.kubelet.start()
 
@@ -119,7 +119,8 @@ def test_idle_time_survives_a_restart(start_pod, start_agent):
 
 
 def test_an_agent_with_nothing_stays_up_and_says_what_it_needs(programs, tmp_path):
-    agent = Exporter(programs, "bare", "node", f"--kubelet-socket={tmp_path}/no", f"--nvml-library={tmp_path}/no.so")
+    flags = f"--kubelet-socket={tmp_path}/no", f"--nvml-library={tmp_path}/no.so", f"--sys-root={tmp_path}"
+    agent = Exporter(programs, "bare", "node", *flags)
 
     assert [sample.value for sample in agent.scrape().samples] == [0, 0, 0]
     assert agent.get("/readyz").status == 200

@@ -47,9 +47,15 @@ def test_the_joined_table(prometheus):
         "triton-2": ("Running", 1, 1, 0.66, "active"),
         "notebook": ("Running", 1, 1, 0, "idle_loaded"),
         "indexer": ("Running", 1, 1, None, "init_only"),
-        "transcoder-0": ("Running", 1, 1, None, "unknown"),
+        "transcoder-0": ("Running", 1, 1, 0.35, "active"),
+        "embedder": ("Running", 0.5, 0.5, 0.45, "active"),
+        "reranker": ("Running", 0.5, 0.5, 0.2, "active"),
+        "llm": ("Running", 1, 1, 0.72, "active"),
+        "tagger": ("Running", 1, 1, 0, "idle_loaded"),
+        "whisper": ("Running", 1, 1, 0.4, "active"),
+        "scratch": ("Running", 1, 1, 0, "idle_loaded"),
     }
-    assert [pod for pod, row in rows.items() if "Idle for" in row] == ["notebook"]
+    assert {pod for pod, row in rows.items() if "Idle for" in row} == {"notebook", "tagger", "scratch"}
 
 
 def test_the_variables_narrow_the_table(prometheus):
@@ -63,20 +69,28 @@ def test_the_waiting_pods(prometheus):
         "triton-3": ("triton", 1, "exhausted"),
         "photos-0": ("photos", 1, "exhausted"),
         "finetune": ("finetune", 1, "not_advertised"),
+        "trainer": ("trainer", 1, "claim"),
     }
 
 
 @pytest.mark.parametrize(
     ("title", "value"),
-    [("Offered", 10), ("Reserved", 7), ("Stuck", 2), ("Idle", 1), ("Waiting pods", 3), ("Blind spots", 3)],
+    [
+        ("Offered", 21),
+        ("Reserved", 12),
+        ("Stuck", 2),
+        ("Idle", 1 + 1 / 4 + 1 / 7),
+        ("Waiting pods", 4),
+        ("Blind spots", 1),
+    ],
 )
 def test_the_headline_figures(prometheus, title, value):
-    assert results(prometheus, title) == {"A": [({}, value)]}
+    assert results(prometheus, title) == {"A": [({}, pytest.approx(value))]}
 
 
 def test_none_idle_reads_as_zero_and_cannot_see_as_missing(prometheus):
     assert results(prometheus, "Idle", node="gpu-4") == {"A": [({}, 0)]}
-    assert results(prometheus, "Idle", node="home") == {"A": []}
+    assert results(prometheus, "Idle", node="titan") == {"A": []}
 
 
 def test_the_ledger_stacks_up_to_the_nodes_cards(prometheus):

@@ -8,14 +8,17 @@ import urllib.error
 import urllib.request
 from functools import cached_property
 
+import yaml
+
 from scripts import ROOT
 from scripts.fetch_tools import find
 from tests.rig.programs import eventually, free_port
 
 
 class ControlPlane:
-    def __init__(self, programs):
+    def __init__(self, programs, gates=""):
         self._programs = programs
+        self._gates = f"--feature-gates={gates}"
         self.folder = folder = programs.folder
         self.port, self._scheduler_port = free_port(), free_port()
         self.url = f"https://127.0.0.1:{self.port}"
@@ -35,7 +38,7 @@ class ControlPlane:
             f"--listen-peer-urls=http://127.0.0.1:{free_port()}",
         )
         self.start_api_server()
-        shared = (f"--kubeconfig={self.admin}", "--leader-elect=false", "--bind-address=127.0.0.1")
+        shared = (f"--kubeconfig={self.admin}", "--leader-elect=false", "--bind-address=127.0.0.1", self._gates)
         programs.start(
             "scheduler",
             "kube-scheduler",
@@ -50,12 +53,12 @@ class ControlPlane:
             *shared,
             "--secure-port=0",
             # Only those that tests rely on. The node controller would evict from nodes that renew no lease.
-            "--controllers=deployment,replicaset,daemonset,statefulset,job,serviceaccount,garbagecollector",
+            "--controllers=deployment,replicaset,daemonset,statefulset,job,serviceaccount,garbagecollector,resourceclaim",
         )
         self._namespaces = set()
         self.namespace("default")
 
-    def start_api_server(self):
+    def start_api_server(self, *flags):
         self.api_server = self._programs.start(
             "apiserver",
             "kube-apiserver",
@@ -72,6 +75,8 @@ class ControlPlane:
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
             "--disable-admission-plugins=TaintNodesByCondition",  # only a kubelet would lift the not-ready taint
+            self._gates,
+            *flags,
         )
         eventually(lambda: self.open("GET", "/readyz").read() == b"ok", 90)
 
@@ -131,9 +136,11 @@ class ControlPlane:
             self._namespaces.add(name)
 
     def create(self, item):
-        """Create a node or a namespaced object. The server drops a pod's status, UID and times, and writes its own."""
+        """The server drops a pod's status, UID and times, and writes its own."""
         if item["kind"] == "Node":
             return self.call("POST", "/api/v1/nodes", item)
+        if plural := {"DeviceClass": "deviceclasses", "ResourceSlice": "resourceslices"}.get(item["kind"]):
+            return self.call("POST", f"/apis/{item['apiVersion']}/{plural}", item)
         namespace = item["metadata"]["namespace"]
         self.namespace(namespace)
         group = "api" if item["apiVersion"] == "v1" else "apis"
@@ -167,3 +174,9 @@ def pod_path(pod):
 
 def scheduled_condition(pod):
     return next((c for c in pod["status"].get("conditions", []) if c["type"] == "PodScheduled"), None)
+
+
+def shipped(role):
+    """The pod spec in its manifest."""
+    manifest = ROOT / "deploy" / {"cluster": "cluster.yaml", "node": "node/daemonset.yaml"}[role]
+    return yaml.safe_load(manifest.read_text())["spec"]["template"]["spec"]

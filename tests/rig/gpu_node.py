@@ -1,4 +1,4 @@
-"""A GPU node for the real control plane: it runs the pods bound to it, as far as the API and the sockets can tell.
+"""GPU nodes for the real control plane: each runs the pods bound to it, as far as the API and the sockets can tell.
 
 A container's image says what it does: "crashing", "unpullable", "completing", "idle" or "busy".
 """
@@ -10,57 +10,82 @@ import threading
 import time
 from pathlib import Path
 
-from gpu_ledger.demo import objects
+from gpu_ledger.demo import claims, objects
 from gpu_ledger.demo.objects import NVIDIA
 from tests.rig.exporter import Exporter
+from tests.rig.host import Drm, Host
 from tests.rig.kubelet import Kubelet
 from tests.rig.nvml import Driver
 
+_VIDEO = {"amdgpu": "enc", "i915": "video", "xe": "vcs"}
 
-class GpuNode:
-    def __init__(self, plane, name, gpus=4):
+
+class Machine:
+    """Add cards to `host` and `driver`, `offer` them, and `join` the cluster."""
+
+    def __init__(self, plane, name, gpus=0):
         self.name = name
         self._plane = plane
         self._temporary = tempfile.TemporaryDirectory()  # pytest's folders are too long for a socket's path
         self.folder = Path(self._temporary.name)
-        self.driver = Driver(self.folder, gpus)
+        self.host = Host(self.folder)
+        self.driver = Driver(self.folder, gpus, self.host)
         self.kubelet = Kubelet(self.folder / "kubelet.sock").start()
-        self.kubelet.healthy = [(NVIDIA, gpu.uuid) for gpu in self.driver.gpus]
-        self._held = {}  # pod UID: its cards
+        self._cards = {}  # (resource, ID): the card or partition
+        self._published = {}  # the same, by its name in the node's ResourceSlice
+        self._held = {}  # pod UID: its devices
+        self._running = {}  # pod UID: its processes, each with its card
         self._closing = threading.Event()
-        plane.create(objects.node(name, {NVIDIA: gpus}))
         self._thread = threading.Thread(target=self._loop, daemon=True)
+
+    def offer(self, resource, cards):
+        """`cards` are by the plugin's IDs."""
+        self._cards |= {(resource, name): card for name, card in cards.items()}
+        self.kubelet.healthy += [(resource, name) for name in cards]
+
+    def publish(self):
+        """The NVIDIA cards, through DRA."""
+        self._published = {f"gpu-{gpu.minor}": gpu for gpu in self.driver.gpus}
+        devices = (claims.device(name, uuid=gpu.uuid) for name, gpu in self._published.items())
+        self._plane.create(claims.resource_slice(self.name, *devices))
+
+    def join(self, labels=None, offers=None):
+        offered = [resource for resource, _ in self.kubelet.healthy]
+        self._plane.create(objects.node(self.name, {r: offered.count(r) for r in offered} | (offers or {}), labels))
         self._thread.start()
+        return self
 
     def close(self):
         self._closing.set()
-        self._thread.join()
+        if self._thread.ident:
+            self._thread.join()
         self.kubelet.stop()
         self._temporary.cleanup()
 
     def gpus_of(self, pod):
-        return self._held[pod["metadata"]["uid"]]
+        return [self._cards[device] for device in self._held[pod["metadata"]["uid"]]]
 
     def flags(self, kubeconfig):
         return [
             f"--kubeconfig={kubeconfig}",
             f"--node-name={self.name}",
             f"--kubelet-socket={self.kubelet.path}",
-            f"--proc-root={self.driver.proc}",
-            f"--sys-root={self.folder}/sys",
-            f"--state-file={self.folder}/state.json",
+            f"--proc-root={self.host.proc}",
+            f"--sys-root={self.host.sys}",
         ]
 
     def environment(self, library):
-        return os.environ | {"NVML_STANDIN": str(self.driver.file), "LD_LIBRARY_PATH": str(library.parent)}
+        found = {"LD_LIBRARY_PATH": str(library.parent)} if library else {}
+        return os.environ | found | {"NVML_STANDIN": str(self.driver.file)}
 
     def agent(self, programs, kubeconfig, library, *flags, command=("node",), quick=True):
-        return Exporter(
-            programs, self.name, *command, *self.flags(kubeconfig), *flags, env=self.environment(library), quick=quick
-        )
+        arguments = *command, *self.flags(kubeconfig), f"--state-file={self.folder}/state.json", *flags
+        return Exporter(programs, self.name, *arguments, env=self.environment(library), quick=quick)
 
     def _loop(self):
+        last = time.monotonic()
         while not self._closing.wait(0.3):
+            self.host.advance(-last + (last := time.monotonic()))
             with contextlib.suppress(OSError, AssertionError):  # a test may stop the API server or delete a pod
                 for pod in self._plane.pods(f"fieldSelector=spec.nodeName={self.name}"):
                     if "deletionTimestamp" in pod["metadata"]:
@@ -71,45 +96,84 @@ class GpuNode:
 
     def _release(self, pod):
         self.kubelet.pods.pop((pod["metadata"]["namespace"], pod["metadata"]["name"]), None)
-        for gpu in self._held.pop(pod["metadata"]["uid"], []):
-            self.driver.clear(gpu)
+        self._held.pop(pod["metadata"]["uid"], None)
+        for pid, card in self._running.pop(pod["metadata"]["uid"], []):
+            if not isinstance(card, Drm):
+                self.driver.stop(card, pid)
+            self.host.exit(pid)
+
+    def _run(self, uid, card, image):
+        if image not in ("idle", "busy"):
+            return
+        if isinstance(card, Drm):
+            self.host.open(pid := self.host.process(uid), card, 180, **{_VIDEO[card.driver]: 0.4 * (image == "busy")})
+        else:
+            pid = self.driver.run(card, uid, 13222, 57 if image == "busy" else 0)
+        self._running.setdefault(uid, []).append((pid, card))
+
+    def _claimed(self, pod):
+        names = [entry.get("resourceClaimName") for entry in pod["spec"].get("resourceClaims", [])]
+        names += [entry["resourceClaimName"] for entry in pod["status"].get("resourceClaimStatuses", [])]
+        names.append(pod["status"].get("extendedResourceClaimStatus", {}).get("resourceClaimName"))
+        for name in filter(None, names):
+            path = f"/apis/resource.k8s.io/v1/namespaces/{pod['metadata']['namespace']}/resourceclaims/{name}"
+            for result in self._plane.call("GET", path)["status"]["allocation"]["devices"]["results"]:
+                if not result.get("adminAccess"):
+                    yield self._published[result["device"]]
 
     def _start(self, pod):
         self._release(pod)
         metadata, now = pod["metadata"], time.time()
         inits, apps = pod["spec"].get("initContainers", []), pod["spec"]["containers"]
-        taken = [gpu for gpus in self._held.values() for gpu in gpus]
-        free = [gpu for gpu in self.driver.gpus if gpu not in taken]
-        listed, used, peak = {}, 0, 0
+        taken = [device for devices in self._held.values() for device in devices]
+        free = [device for device in self.kubelet.healthy if device not in taken]
+        listed, held = {}, []
         for container in (*inits, *apps):
-            gpus = free[used : used + int(container["resources"].get("limits", {}).get(NVIDIA, 0))]
-            peak = max(peak, used + len(gpus))
+            devices = []
+            for resource, count in container["resources"].get("limits", {}).items():
+                if any(resource == offered for offered, _ in self._cards):
+                    available = [device for device in free if device[0] == resource]
+                    if len(available) < int(count):
+                        status = objects.rejected(pod, resource)["status"] | {"startTime": objects.timestamp(now)}
+                        self._plane.set_status(pod, **status)
+                        return
+                    devices += available[: int(count)]
+            held += [device for device in devices if device not in held]
             if container in apps or container.get("restartPolicy") == "Always":  # other init containers are not listed
-                used += len(gpus)
-                listed[container["name"]] = [(NVIDIA, gpu.uuid) for gpu in gpus]
-                for gpu in gpus if container["image"] in ("idle", "busy") else ():
-                    self.driver.run(gpu, metadata["uid"], 13222, 57 if container["image"] == "busy" else 0)
+                free = [device for device in free if device not in devices]
+                listed[container["name"]] = devices
+                for device in devices:
+                    self._run(metadata["uid"], self._cards[device], container["image"])
+        for card in self._claimed(pod):
+            self._run(metadata["uid"], card, apps[0]["image"])
 
         images = {container["image"] for container in apps}
         phase = "Pending" if "unpullable" in images else "Succeeded" if images == {"completing"} else "Running"
         if phase != "Succeeded":
-            self._held[metadata["uid"]] = free[:peak]
+            self._held[metadata["uid"]] = held
             self.kubelet.pods[metadata["namespace"], metadata["name"]] = listed
+        ready = {
+            "type": "Ready",
+            "status": str(images <= {"idle", "busy"}),
+            "lastTransitionTime": objects.timestamp(now),
+        }
         status = {
             "phase": phase,
-            "conditions": [
-                *pod["status"].get("conditions", []),
-                {
-                    "type": "Ready",
-                    "status": str(images <= {"idle", "busy"}),
-                    "lastTransitionTime": objects.timestamp(now),
-                },
-            ],
+            "conditions": [*pod["status"].get("conditions", []), ready],
             "startTime": objects.timestamp(now),
             "initContainerStatuses": [_status(container, now) for container in inits],
             "containerStatuses": [_status(container, now) for container in apps],
         }
         self._plane.set_status(pod, **status)
+
+
+class GpuNode(Machine):
+    """Whole NVIDIA cards behind the device plugin."""
+
+    def __init__(self, plane, name, gpus=4):
+        super().__init__(plane, name, gpus)
+        self.offer(NVIDIA, {gpu.uuid: gpu for gpu in self.driver.gpus})
+        self.join()
 
 
 def _status(container, now):
@@ -121,9 +185,9 @@ def _status(container, now):
     }.get(container["image"], objects.running(name, now))
 
 
-def manifest(path, image, gpus=1, **spec):
+def manifest(path, image, gpus=1, resource=NVIDIA, **spec):
     """A pod for the real API server."""
-    container = objects.container("main", {NVIDIA: gpus} if gpus else {}, image=image)
+    container = objects.container("main", {resource: gpus} if gpus else {}, image=image)
     return objects.pod(path, {}, 0, containers=[container], **spec)
 
 

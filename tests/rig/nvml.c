@@ -50,7 +50,8 @@ static u64 stamp(u64 at) {
 }
 
 static int fault(const char *function, card c) {
-    if (!lookup("fail %s", function) && !lookup("%ld fail", index_of(c))) return OK;
+    long at = index_of(c);
+    if (!lookup("fail %s", function) && !lookup("%ld fail", at) && !lookup("%ld fail %s", at, function)) return OK;
     int code = atoi(values[0]);
     while (code == HANG) pause();
     if (code == CRASH) raise(SIGKILL);
@@ -132,4 +133,48 @@ int nvmlDeviceGetProcessUtilization(card c, process_sample *out, u32 *count, u64
         if ((s.at = stamp(s.at)) > since) out[(*count)++] = s;
     }
     return *count ? OK : NOT_FOUND;
+}
+
+int nvmlDeviceGetPciInfo_v3(card c, struct { char legacy[16]; u32 domain, bus, device, id, subsystem; char name[32]; } *pci) {
+    ENTER(c);
+    pci->bus = number(c, "bus");
+    snprintf(pci->name, sizeof pci->name, "00000000:%02X:00.0", pci->bus);
+    return OK;
+}
+
+/* A MIG instance's lines are those of the card numbered 100 * (its parent + 1) + its own index. */
+int nvmlDeviceGetMigMode(card c, u32 *current, u32 *pending) {
+    ENTER(c);
+    *current = *pending = number(c, "mig");
+    return *current ? OK : NOT_SUPPORTED;
+}
+int nvmlDeviceGetMaxMigDeviceCount(card c, u32 *count) { ENTER(c); *count = number(c, "mig") ? 7 : 0; return OK; }
+int nvmlDeviceGetMigDeviceHandleByIndex(card c, u32 index, card *instance) {
+    ENTER(c);
+    *instance = (card)(100 * (long)c + index + 1);
+    return number(*instance, "slices") ? OK : NOT_FOUND;
+}
+int nvmlDeviceGetGpuInstanceId(card c, u32 *id) { ENTER(c); *id = number(c, "instance"); return OK; }
+int nvmlDeviceGetAttributes_v2(card c, u32 attributes[8]) { ENTER(c); attributes[6] = attributes[7] = number(c, "slices"); return OK; }
+
+typedef struct { long index; u32 instance; u64 at; } gpm_sample;
+typedef struct { u32 id; int status; double value; char *names[3]; } gpm_metric;
+enum { GRAPHICS_UTIL = 1, SM_UTIL = 2, NVDEC_0_UTIL = 30, INVALID_ARGUMENT = 2 };
+
+int nvmlGpmQueryDeviceSupport(card c, u32 support[2]) { ENTER(c); support[1] = number(c, "gpm"); return OK; }
+int nvmlGpmSampleAlloc(gpm_sample **s) { *s = calloc(1, sizeof **s); return OK; }
+int nvmlGpmSampleFree(gpm_sample *s) { free(s); return OK; }
+int nvmlGpmMigSampleGet(card c, u32 instance, gpm_sample *s) { ENTER(c); *s = (gpm_sample){index_of(c), instance, stamp(0)}; return OK; }
+int nvmlGpmSampleGet(card c, gpm_sample *s) { return nvmlGpmMigSampleGet(c, 0, s); }
+
+int nvmlGpmMetricsGet(struct { u32 version, count; gpm_sample *first, *second; gpm_metric metrics[]; } *request) {
+    ENTER(0);
+    gpm_sample *s = request->second;
+    if (request->version != 1 || s->at - request->first->at <= 100000) return INVALID_ARGUMENT;
+    for (gpm_metric *m = request->metrics; m < request->metrics + request->count; m++) {
+        m->status = m->id <= SM_UTIL || m->id == NVDEC_0_UTIL ? OK : NOT_SUPPORTED;
+        u32 found = lookup("%ld gpm %u %s", s->index, s->instance, m->id <= SM_UTIL ? "gpu" : "decode");
+        m->value = m->status ? 99 : found ? atof(values[0]) * (m->id == SM_UTIL ? 0.5 : 1) : 0;
+    }
+    return OK;
 }

@@ -21,6 +21,7 @@ from gpu_ledger.model import (
     Cluster,
     Device,
     Durations,
+    Hardware,
     NodeFacts,
     Process,
     Sighting,
@@ -28,6 +29,7 @@ from gpu_ledger.model import (
     Usage,
     View,
 )
+from gpu_ledger.sources.kubernetes import dra
 from gpu_ledger.sources.kubernetes.autoscalers import decode_scale_up
 from gpu_ledger.sources.kubernetes.decode import decode_node
 from gpu_ledger.sources.kubernetes.kueue import decode_queued
@@ -69,7 +71,13 @@ def cluster_of(items, complete=True, departed=()):
         records("Event", decode_scale_up),
         records("Workload", partial(decode_queued, resources=RESOURCES)),
         tuple(map(decoded, departed)),
+        dra_of(items),
     )
+
+
+def dra_of(items):
+    decoders = {name: kind.decode for name, kind in dra.KINDS.items()} | {"Event": dra.decode_warning}
+    return dra.gather(decoders[item["kind"]](json.dumps(item).encode()) for item in items if item["kind"] in decoders)
 
 
 class ClusterRole:
@@ -134,13 +142,14 @@ def explained(*items, **options):
 
 def process(pod, percent=0, mib=4000, pid=5000):
     """Of that pod, or one that cannot be traced for None."""
-    return Process(pid, False, mib * MIB, percent / 100 or None, pod and pod["metadata"]["uid"])
+    return Process(pid, False, mib * MIB, percent / 100, pod and pod["metadata"]["uid"])
 
 
 class Agent:
     def __init__(self, gpus=1):
         self.now = NOW
         self.pods, self.assigned, self.cards = {}, [], {}
+        self.bus, self.dra, self.others, self.resources = None, [], set(), RESOURCES
         self.api_up = self.kubelet_up = self.driver_up = True
         self.report = NodeReport()
         for index in range(gpus):
@@ -150,9 +159,9 @@ class Agent:
     def put(self, pod, *gpus):
         """Add or replace a pod, and have the kubelet list it with these cards (indexes) or device IDs."""
         name = pod["metadata"]["name"]
-        self.pods[name] = decoded(pod)
+        self.pods[name] = decode_pod(json.dumps(pod).encode(), self.resources)
         for gpu in gpus:
-            device = Device(NVIDIA, gpu if isinstance(gpu, str) else f"GPU-{gpu}")
+            device = Device(next(iter(self.pods[name].gpus), NVIDIA), gpu if isinstance(gpu, str) else f"GPU-{gpu}")
             self.assigned.append(Assignment("ml", name, "main", device))
         return pod
 
@@ -167,18 +176,22 @@ class Agent:
             "memory_total": 24564 * MIB,
         }
         uuid = f"GPU-{gpu}"
-        self.cards[uuid] = Card(uuid, "A5000", minor=gpu, processes=(XORG, *processes), **usual | figures)
+        self.cards[uuid] = Card(
+            uuid, "A5000", aliases=(f"nvidia{gpu}",), processes=(XORG, *processes), **usual | figures
+        )
 
     def step(self, elapsed):
         self.now += elapsed
+        allocations = Allocations(tuple(self.assigned), frozenset(self.offered), frozenset(self.others))
+        blind = Hardware((), self.bus, frozenset({"nvidia"}))
         facts = NodeFacts(
             pods=tuple(self.pods.values()),
             pods_current=self.api_up,
-            allocations=Allocations(tuple(self.assigned), frozenset(self.offered)) if self.kubelet_up else None,
-            cards=tuple(self.cards.values()) if self.driver_up else (),
-            cards_complete=self.driver_up,
+            allocations=allocations if self.kubelet_up else None,
+            hardware=Hardware(tuple(self.cards.values()), self.bus) if self.driver_up else blind,
+            dra=dra_of(self.dra),
         )
-        self.report = analyse_node(self.report, facts, self.now, elapsed, Durations())
+        self.report = analyse_node(self.report, facts, self.resources, self.now, elapsed, Durations())
 
     def after(self, seconds=10):
         for _ in range(seconds // 10):

@@ -4,10 +4,10 @@ import time
 import pytest
 import yaml
 
+from gpu_ledger.analysis.quantity import amount
 from gpu_ledger.demo.objects import NVIDIA, node, timestamp, waiting, with_status
 from gpu_ledger.errors import LedgerError
 from gpu_ledger.sources.dump import Dump
-from gpu_ledger.sources.kubernetes.quantity import amount
 from tests.rig.exporter import Metrics, ask, run
 from tests.rig.simulation import HOUR, NOW, RESOURCES, holder, waiter
 

@@ -14,7 +14,7 @@ from tests.rig import kubelet as standin
 from tests.rig.simulation import RESOURCES
 
 GPU_0, GPU_1, NIC = Device(NVIDIA, "GPU-0"), Device(NVIDIA, "GPU-1"), Device("rdma/hca", "0")
-EXPECTED = Allocations((Assignment("ml", "app", "main", GPU_0),), frozenset({GPU_0, GPU_1}))
+EXPECTED = Allocations((Assignment("ml", "app", "main", GPU_0),), frozenset({GPU_0, GPU_1}), frozenset({NIC}))
 
 
 @pytest.fixture
@@ -36,6 +36,14 @@ def kubelet(server):
 def test_it_reads_each_gpu_once_and_nothing_else(kubelet):
     assert kubelet.read() == EXPECTED
     assert kubelet.health.up
+
+
+def test_intels_monitoring_resource_marks_a_monitor_and_is_no_gpu(server, kubelet):
+    server.pods["ops", "xpum"] = {"main": [("gpu.intel.com/i915_monitoring", "all")]}
+
+    found = kubelet.read()
+
+    assert (found.assigned, found.monitors) == (EXPECTED.assigned, {("ops", "xpum")})
 
 
 def test_a_reply_over_4_mib(server, kubelet):
@@ -67,7 +75,7 @@ def test_the_rate_limit_is_waited_out_and_reported_if_it_lasts(server, kubelet, 
 def test_a_kubelet_that_does_not_say_what_it_offers(server, kubelet):
     server.refusals["GetAllocatableResources"] = [grpc.StatusCode.UNIMPLEMENTED]
 
-    assert kubelet.read() == Allocations(EXPECTED.assigned, None)
+    assert kubelet.read() == Allocations(EXPECTED.assigned, None, EXPECTED.others)
 
 
 def test_no_permission(server, kubelet, caplog, monkeypatch):

@@ -7,7 +7,9 @@ import pytest
 
 from gpu_ledger.model import HOST, Card, Process
 from gpu_ledger.sources.nvml.source import Nvml
-from tests.rig.nvml import CRASH, HANG, MIB, Driver
+from gpu_ledger.sources.procfs import Procfs
+from tests.rig.host import MIB
+from tests.rig.nvml import CRASH, HANG, Driver
 from tests.rig.programs import eventually
 
 UID = "18289948-0983-5f72-9427-5c4ac1b97fce"
@@ -23,25 +25,34 @@ def driver(tmp_path, monkeypatch):
 
 @pytest.fixture
 def nvml(driver, nvml_library, tmp_path):
-    with closing(Nvml(str(nvml_library), driver.proc, tmp_path, timeout=5)) as source:
+    with closing(Nvml(str(nvml_library), Procfs(driver.host.proc), tmp_path, timeout=5)) as source:
         yield source
 
 
 def test_a_busy_card_and_one_with_only_xorg(driver, nvml):
     driver.run(driver.gpus[0], UID, 13222, 57)
-    xorg = tuple(Process(pid, True, 4 * MIB, None, HOST) for pid in (1201, 1874))
+    xorg = tuple(Process(pid, True, 4 * MIB, 0, HOST, "Xorg") for pid in (1201, 1874))
     same = {"model": "NVIDIA RTX A5000", "driver": "510.54", "memory_total": 24564 * MIB, "power": 22}
 
     assert nvml.read() == (
         Card(
             driver.gpus[0].uuid,
-            minor=1,
+            address="0000:41:00.0",
+            aliases=("nvidia1",),
             utilization=0.57,
             memory_used=13232 * MIB,
-            processes=(*xorg, Process(5001, False, 13222 * MIB, 0.57, UID)),
+            processes=(*xorg, Process(5001, False, 13222 * MIB, 0.57, UID, "python")),
             **same,
         ),
-        Card(driver.gpus[1].uuid, minor=0, utilization=0, memory_used=10 * MIB, processes=xorg, **same),
+        Card(
+            driver.gpus[1].uuid,
+            address="0000:42:00.0",
+            aliases=("nvidia0",),
+            utilization=0,
+            memory_used=10 * MIB,
+            processes=xorg,
+            **same,
+        ),
     )
     assert (nvml.health.up, nvml.buffered) == (True, True)
 
@@ -83,7 +94,7 @@ def test_an_old_driver_and_a_missing_figure_cost_only_that_figure(driver, nvml):
     card = nvml.read()[0]
 
     assert (card.power, card.utilization, card.memory_used) == (None, 0, 310 * MIB)
-    assert card.processes[-1] == Process(5001, owner=UID)
+    assert card.processes[-1] == Process(5001, owner=UID, name="python", mps=True)
     assert nvml.health.up
 
 
@@ -130,7 +141,7 @@ def test_a_failure_says_what_to_do_and_mends_by_itself(driver, nvml, caplog, fau
 @pytest.mark.parametrize(("module", "advice"), [("nvidia", "--nvml-library"), ("nouveau", "install the driver")])
 def test_a_library_that_is_installed_later(driver, nvml_library, tmp_path, caplog, module, advice):
     (tmp_path / "module" / module).mkdir(parents=True)
-    with closing(Nvml(f"{tmp_path}/later.so", driver.proc, tmp_path, timeout=20)) as nvml:
+    with closing(Nvml(f"{tmp_path}/later.so", Procfs(driver.host.proc), tmp_path, timeout=20)) as nvml:
         assert nvml.read() == ()
         assert advice in caplog.text
 

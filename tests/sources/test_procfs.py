@@ -1,7 +1,7 @@
 import pytest
 
 from gpu_ledger.model import HOST
-from gpu_ledger.sources.procfs import owner_of
+from gpu_ledger.sources.procfs import Procfs
 
 UID = "18289948-0983-5f72-9427-5c4ac1b97fce"
 SLICED = UID.replace("-", "_")
@@ -26,5 +26,5 @@ def test_owner(tmp_path, cgroup, owner):
     (tmp_path / "7").mkdir()
     (tmp_path / "7/cgroup").write_text(f"{cgroup}\n")
 
-    assert owner_of(tmp_path, 7) == owner
-    assert owner_of(tmp_path, 8) is None
+    assert Procfs(tmp_path).identify(7)[0] == owner
+    assert Procfs(tmp_path).identify(8) == (None, "")

@@ -48,7 +48,7 @@ def dump(tmp_path):
     return write
 
 
-def test_one_command_answers_incidents_1_to_4(answer):
+def test_one_command_answers_all_five_incidents(answer):
     found = answer("explain", EXAMPLE)
 
     waiting = {entry["pod"]: entry for entry in found["waiting"]}
@@ -63,9 +63,12 @@ def test_one_command_answers_incidents_1_to_4(answer):
         "unknown",
         [],
     )
-    assert [(r["node"], r["offered"], r["available"]) for r in found["rejected"]] == [("nuc", 2, 0)]
+    assert [(r["node"], r["offered"], r["available"]) for r in found["rejected"]] == [("nuc", 4, 0)]
     assert finetune["cause"] == "not_advertised"
-    assert finetune["details"] == ["Failing on titan: kube-system/nvidia-device-plugin-x7k2p (CrashLoopBackOff)."]
+    assert finetune["details"] == ["Failing on titan: nos-system/nos-gpu-agent-x7k2p (CrashLoopBackOff)."]
+    [claim] = waiting["trainer"]["claims"]
+    assert (waiting["trainer"]["cause"], claim["claim"], claim["pending_seconds"]) == ("claim", "big-gpu", 3 * 3600)
+    assert (claim["offers"], claim["matching"]) == (["2 with productName NVIDIA A30"], 0)
 
 
 def test_the_readme_shows_what_explain_prints(text):
@@ -149,10 +152,14 @@ def test_pods_of_one_workload_share_one_answer_and_long_lists_say_what_is_left_o
 @pytest.mark.parametrize(
     ("flags", "rows", "waiting"),
     [
-        ("-n research", ["lab indexer", "lab notebook"], ["finetune"]),
-        ("--node lab", ["lab indexer", "lab notebook", "lab free"], ["photos-0"]),
+        ("-n research", ["a30 embedder", "a30 reranker", "lab indexer", "lab notebook"], ["trainer", "finetune"]),
+        ("--node lab", ["lab indexer", "lab notebook", "lab free"], ["trainer", "photos-0"]),
         ("--state wasting", ["gpu-4 model-0", "lab indexer"], []),
-        ("--state free --state failing", ["gpu-4 model-0", "lab free", "nuc free"], []),
+        (
+            "--state free --state failing",
+            ["a30 free", "gpu-4 model-0", "lab free", *["mixed free"] * 2, "nuc free"],
+            [],
+        ),
         ("--state waiting -n serving", [], ["triton-3"]),
         ("-n nobody", [], []),
     ],

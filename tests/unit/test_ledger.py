@@ -1,3 +1,6 @@
+import itertools
+from collections import defaultdict
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -87,6 +90,7 @@ events = st.one_of(
     st.tuples(st.just("health"), card),
     st.tuples(st.just("source"), st.sampled_from(["api_up", "kubelet_up", "driver_up"]), st.booleans()),
     st.tuples(st.just("replica"), name, card),
+    st.tuples(st.just("share"), card, st.integers(0, 4)),
     st.tuples(st.just("nothing")),
 )
 
@@ -112,7 +116,14 @@ def apply(agent, event):
         case "source", source, up:
             setattr(agent, source, up)
         case "replica", name, card:
-            agent.put(holder(name), f"GPU-{card}::1")
+            agent.put(holder(name), f"GPU-{card}::{NAMES.index(name)}")
+        case "share", card, replicas:
+            agent.offered = {device for device in agent.offered if not device.id.startswith(f"GPU-{card}")}
+            agent.offered |= {Device(NVIDIA, f"GPU-{card}::{number}") for number in range(replicas)}
+
+
+def uid_of(name):
+    return holder(name)["metadata"]["uid"]
 
 
 def booked(agent, totals):
@@ -124,8 +135,8 @@ def test_every_gpu_second_lands_in_one_state_and_the_safety_rules_hold(history):
     agent = Agent(CARDS)
     agent.put(holder("p"), 0)
     agent.step(0)
-    last_work = dict.fromkeys(agent.cards, -HOUR)
-    seen_idle = dict.fromkeys(agent.cards, 0)  # since that work
+    last_work = defaultdict(lambda: -HOUR)  # by card and pod: work that may have been that pod's
+    seen_idle = defaultdict(float)  # since that work
 
     for event, elapsed in history:
         apply(agent, event)
@@ -143,20 +154,25 @@ def test_every_gpu_second_lands_in_one_state_and_the_safety_rules_hold(history):
         assert -1e-6 <= booked(agent, "busy") - busy_before <= held + 1e-6
 
         all_up = agent.api_up and agent.kubelet_up and agent.driver_up
-        for uuid, gpu in agent.cards.items():
-            if agent.driver_up and gpu.utilization:
-                last_work[uuid], seen_idle[uuid] = agent.now, 0
-            elif all_up and gpu.utilization == 0 and elapsed <= 60:
-                seen_idle[uuid] += elapsed
+        for (uuid, gpu), name in itertools.product(agent.cards.items(), NAMES):
+            workers = {process.owner for process in gpu.processes if process.utilization}
+            holders = {uid_of(held.pod) for held in agent.assigned if held.device.id.partition("::")[0] == uuid}
+            neighbours_only = workers and workers <= holders - {uid_of(name)}
+            if agent.driver_up and (gpu.utilization or workers) and not neighbours_only:
+                last_work[uuid, name], seen_idle[uuid, name] = agent.now, 0
+            elif all_up and gpu.utilization is not None and elapsed <= 60:
+                seen_idle[uuid, name] += elapsed
         for holding in agent.report.holdings:
-            state, uuid = holding.verdict.state, holding.holder.gpu
+            state, uuid, name = holding.verdict.state, holding.holder.slot.gpu, holding.holder.name
             if state in IDLE:
                 assert all_up
-                assert agent.cards[uuid].utilization == 0
-                assert agent.now - last_work[uuid] >= 60
-                assert agent.report.idle_seconds(holding) <= seen_idle[uuid]
+                assert agent.cards[uuid].utilization is not None
+                assert agent.now - last_work[uuid, name] >= 60
+                assert agent.report.idle_seconds(holding) <= seen_idle[uuid, name]
             if state is State.IDLE_EMPTY:
-                assert agent.cards[uuid].memory_used <= 10 * MIB
+                card = agent.cards[uuid]
+                others = [p.memory for p in card.processes if p.owner not in (None, uid_of(name))]
+                assert card.memory_used - sum(others) <= 10 * MIB
             if state is State.UNKNOWN:
                 assert holding.utilization is None
                 assert holding.verdict.reason

@@ -146,20 +146,6 @@ def test_gke_names_cards_by_minor_number_with_or_without_a_driver():
     assert agent.after().by("gpu_seconds_total", "state") == {"unknown": 20, "idle_empty": 10, "free": 30}
 
 
-@pytest.mark.parametrize(
-    "device", ["GPU-0::2", "GPU-18289948-0983-5f72-9427-5c4ac1b97fce-3", "MIG-1234", "nvidia0/vgpu1"]
-)
-def test_a_shared_or_partitioned_card_is_unknown(device):
-    agent = Agent()
-    agent.offered = {Device(NVIDIA, device)}
-    agent.put(APP, device)
-
-    metrics = agent.after()
-
-    assert metrics.states("app") == ["unknown/unsupported_device"]
-    assert metrics.by("gpu_seconds_total", "state") == {"unknown": 10}
-
-
 @pytest.mark.parametrize(("traced", "state"), [(True, "active"), (False, "starting")])
 def test_work_during_a_gpu_init_container_is_not_unreserved_use(traced, state):
     pod = holder(gpus=0, since=NOW, initContainers=[container("prep", {NVIDIA: 1})])

@@ -1,8 +1,9 @@
 """Why a pod waits: the table in docs/causes.md, row by row. The first match wins."""
 
 from gpu_ledger.analysis.demand import Demand
+from gpu_ledger.analysis.dra.needs import MATCHING
 from gpu_ledger.analysis.messages import Topic
-from gpu_ledger.model import Cause
+from gpu_ledger.model import Cause, ClaimFit
 
 _HOLDERS_MATTER = frozenset({Cause.OTHER_RESOURCE, Cause.UNHEALTHY, Cause.FRAGMENTED, Cause.EXHAUSTED})
 # More pods than we saw could only turn the others into one another, or into `exhausted`.
@@ -27,9 +28,35 @@ def cause_of(demand: Demand, resource: str, *, complete: bool) -> Cause:
         return Cause.PREEMPTING
     if demand.scale_up and demand.scale_up.coming:
         return Cause.PROVISIONING
-    if Topic.CLAIM in demand.cited:
+    if _is_about_its_claims(demand, resource):
         return Cause.CLAIM
     return _from_state(demand, resource) if complete else Cause.UNKNOWN
+
+
+def _is_about_its_claims(demand: Demand, resource: str) -> bool:
+    """The scheduler cites a claim also when its devices are merely taken, and that has a cause of its own."""
+    fit, cited = demand.scheduling.claims, Topic.CLAIM in demand.cited
+    if fit is ClaimFit.NONE or fit is ClaimFit.MISSING:
+        return cited or fit is ClaimFit.MISSING
+    cause = _from_state(demand, resource)
+    if cause is Cause.UNKNOWN_RESOURCE or _selectors_are_the_limit(demand, resource):
+        return True
+    return cited and (
+        cause in (Cause.UNKNOWN, Cause.PLACEMENT) or (fit is ClaimFit.UNSURE and cause in _HOLDERS_MATTER)
+    )
+
+
+def _selectors_are_the_limit(demand: Demand, resource: str) -> bool:
+    """Too few of the class's devices pass the claim's own selectors or, while others are free, too few are free."""
+    fleet, eligible, asked = demand.fleet, demand.reach.eligible, demand.pod.requests
+    for name in (name for name in asked if name.startswith(MATCHING)):
+        if fleet.offering(resource) and not fleet.offering(name) | fleet.unhealthy(name):
+            return True
+        for levels in (fleet.offered, fleet.free):
+            enough = eligible & levels(resource).at_least(asked.get(resource, 0))
+            if enough and not enough & levels(name).at_least(asked[name]):
+                return True
+    return False
 
 
 def certain_cause(demand: Demand, resource: str) -> Cause | None:
@@ -40,12 +67,15 @@ def certain_cause(demand: Demand, resource: str) -> Cause | None:
 
 def holders_matter(demand: Demand, cause: Cause) -> bool:
     """Whether pods leaving could let it in. Not if the scheduler's only complaint is, say, a missing volume."""
+    if cause is Cause.CLAIM:
+        return demand.scheduling.claims is ClaimFit.COUNTED and not demand.has_room
     return cause in _HOLDERS_MATTER and (Topic.PLACEMENT not in demand.cited or Topic.RESOURCE in demand.cited)
 
 
 def _from_state(demand: Demand, resource: str) -> Cause:
     pod, fleet, reach = demand.pod, demand.fleet, demand.reach
-    units, eligible, offering = pod.gpus[resource], reach.eligible, fleet.offering(resource)
+    # A claim that is allocated already needs no more units.
+    units, eligible, offering = pod.requests.get(resource, 0), reach.eligible, fleet.offering(resource)
 
     if demand.has_room:
         return Cause.PLACEMENT if Topic.PLACEMENT in demand.cited else Cause.UNKNOWN

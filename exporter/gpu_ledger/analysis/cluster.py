@@ -7,11 +7,15 @@ from msgspec import Struct
 
 from gpu_ledger.analysis.causes import cause_of, holders_matter
 from gpu_ledger.analysis.demand import Demand, Demands
-from gpu_ledger.analysis.fit import Fleet
+from gpu_ledger.analysis.dra.cluster import Claims
+from gpu_ledger.analysis.eligibility import UNAVAILABLE
+from gpu_ledger.analysis.fit import Fleet, Room
+from gpu_ledger.analysis.hardware import labelled_and_not_offered, shows_gpus
 from gpu_ledger.analysis.lifecycle import stuck
 from gpu_ledger.analysis.rejections import Rejections, rejections
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.analysis.shortfall import nearest_to_fitting
+from gpu_ledger.analysis.system_pods import failing_gpu_pods
 from gpu_ledger.analysis.tally import Tally, count
 from gpu_ledger.analysis.waits import (
     PodClock,
@@ -27,7 +31,7 @@ from gpu_ledger.model import Cause, Cluster, Durations, Pod, Queued, Verdict
 class Request(Struct, frozen=True):
     pod: Pod
     resource: str
-    units: int
+    units: float
     stuck: Verdict | None
 
 
@@ -61,6 +65,8 @@ class ClusterReport(Struct, frozen=True):
     supplies: tuple[Supply, ...] = ()
     shortfalls: tuple[Shortfall, ...] = ()
     rejected: tuple[Rejections, ...] = ()
+    unadvertised: tuple[tuple[str, str], ...] = ()  # node and vendor
+    failing_system_pods: tuple[tuple[Pod, str], ...] = ()  # with the reason
     tally: Tally = Tally()
     pod_clocks: Mapping[str, PodClock] = {}  # by UID
     workload_clocks: Mapping[WorkloadKey, WorkloadClock] = {}
@@ -69,6 +75,8 @@ class ClusterReport(Struct, frozen=True):
 def analyse_cluster(
     last: ClusterReport, cluster: Cluster, resources: GpuResources, now: float, elapsed: float, durations: Durations
 ) -> ClusterReport:
+    claims = Claims(cluster, resources, now, durations)
+    cluster, resources = claims.cluster, claims.resources
     demands = Demands(cluster, resources, now, durations)
     waiting: list[Waiting] = []
     blocked: list[tuple[Demand, Waiting]] = []
@@ -80,7 +88,7 @@ def analyse_cluster(
                 clock = advance_pod_clock(last.pod_clocks.get(pod.uid), now, queued=cause is Cause.QUEUED)
                 pod_clocks[pod.uid] = clock
                 waiting.append(Waiting(pod, resource, cause, waited(pod, now, clock)))
-            if holders_matter(demand, cause):
+            if cluster.complete and holders_matter(demand, cause):
                 blocked.append((demand, min(waiting[-len(demand.pods) :], key=_oldest_first)))
 
     asking = [pod for pod in cluster.pods if pod.gpus]
@@ -91,16 +99,20 @@ def analyse_cluster(
 
     queued = tuple(demands.queued_without_pods(cluster))
     supplies = tuple(_supplies(demands.fleet, resources))
-    waits = [((w.pod.namespace, w.resource, w.cause), w.pod.gpus[w.resource], w.seconds) for w in waiting]
+    waits = [((w.pod.namespace, w.resource, w.cause), w.pod.units(w.resource), w.seconds) for w in waiting]
     waits += [((q.namespace, name, Cause.QUEUED), units, elapsed) for q in queued for name, units in q.gpus.items()]
     places = ((supply.node, supply.resource) for supply in supplies)
-    misspelt = (pod for demand in demands.groups for pod in demand.pods if not any(n in resources for n in pod.gpus))
+    known = {pod.key for pod in asking if not pod.node}
+    misspelt = (pod for demand in demands.groups for pod in demand.pods if pod.key not in known)
+    failing = {
+        room.node.name: failing_gpu_pods(room, now) for room in demands.fleet.rooms if _has_gpus(room, resources)
+    }
     return ClusterReport(
         requests=tuple(
-            Request(pod, resource, units, stuck(pod, resource, now, durations) if pod.node else None)
+            Request(pod, resource, pod.units(resource), stuck(pod, resource, now, durations) if pod.node else None)
             for pod in (*asking, *misspelt)
             if not pod.finished
-            for resource, units in pod.gpus.items()
+            for resource in pod.gpus
         ),
         waiting=tuple(waiting),
         workload_waits={key: max(now - workload_clocks[key].since, 0) for key in longest},
@@ -108,6 +120,9 @@ def analyse_cluster(
         supplies=supplies,
         shortfalls=_shortfalls(blocked),
         rejected=tuple(rejections(asking)),
+        # Slices that cannot be read may be offering the hardware.
+        unadvertised=tuple(_unadvertised(cluster, failing)) if cluster.dra.current else (),
+        failing_system_pods=tuple((pod, reason) for found in failing.values() for pod, _, reason in found),
         tally=count(last.tally, seen, last.pod_clocks, waits, places, elapsed, durations.counter_retention),
         pod_clocks=pod_clocks,
         workload_clocks=workload_clocks,
@@ -145,3 +160,14 @@ def _supplies(fleet: Fleet, resources: GpuResources) -> Iterator[Supply]:
         for name in room.gpu_resources(resources):
             amounts = (source.get(name, 0) for source in (room.node.capacity, room.node.allocatable, room.reserved))
             yield Supply(room.node.name, name, *amounts)
+
+
+def _has_gpus(room: Room, resources: GpuResources) -> bool:
+    return bool(room.gpu_resources(resources)) or shows_gpus(room.node)
+
+
+def _unadvertised(cluster: Cluster, failing: Mapping[str, Sequence[object]]) -> Iterator[tuple[str, str]]:
+    for node in cluster.nodes:
+        if node.name in failing and not any(taint.key in UNAVAILABLE for taint in node.taints):
+            found = labelled_and_not_offered(node).items()
+            yield from ((node.name, vendor) for vendor, meant in found if meant or failing[node.name])

@@ -49,7 +49,9 @@ class Demands:
             if pod.gpus:
                 scale_up = scale_ups.get(pod.uid)
                 told = _cited(scheduling), scale_up and scale_up.coming
-                alike[frozenset(pod.requests.items()), replace(scheduling, message=""), told].append(pod)
+                alike[
+                    frozenset(pod.requests.items()), frozenset(pod.gpus.items()), replace(scheduling, message=""), told
+                ].append(pod)
         self.groups = [self._demand(tuple(pods), scale_ups.get(pods[0].uid)) for pods in alike.values()]
 
     def _demand(self, pods: tuple[Pod, ...], scale_up: ScaleUp | None) -> Demand:

@@ -64,7 +64,7 @@ class Explainer:
         pods = self._survey.workloads[wait.pod.namespace, wait.pod.workload]
         own = [self._survey.standings[pod.key] for pod in pods if resource in pod.gpus and self._is_on(pod, eligible)]
         own.sort(key=lambda holder: holder.rank)
-        blocked = holders_matter(demand, wait.cause)
+        blocked = cluster.complete and holders_matter(demand, wait.cause)
         old = self._old_replicas(wait, own) if blocked else []
         in_doubt = wait.cause is Cause.UNKNOWN and not cluster.complete and cluster.nodes
         return Explanation(
@@ -85,15 +85,15 @@ class Explainer:
 
     def _holders_on(self, resource: str, nodes: Bits) -> list[Standing]:
         names = {room.node.name for room in self._survey.fleet.select(nodes)}
-        return [
-            held for held in self._survey.standings.values() if held.pod.node in names and resource in held.pod.gpus
-        ]
+        there = (held for held in self._survey.standings.values() if held.pod.node in names)
+        # Under DRA it may share the devices, or have asked for them by another class.
+        return [held for held in there if resource in held.pod.gpus or resource in held.pod.requests]
 
     def _reclaimable_by_node(self, resource: str) -> dict[int, list[Standing]]:
         """In the order of each node's most wasteful holder."""
         found: defaultdict[int, list[Standing]] = defaultdict(list)
         for held in self._survey.standings.values():
-            if held.reclaimable and resource in held.pod.gpus and held.pod.node in self._positions:
+            if held.reclaimable and resource in held.pod.requests and held.pod.node in self._positions:
                 found[self._positions[held.pod.node]].append(held)
         return dict(found)
 

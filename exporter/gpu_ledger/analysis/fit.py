@@ -41,7 +41,7 @@ class Room(Struct, frozen=True):
 
 
 def footprint(pod: Pod) -> Amounts:
-    return {**pod.requests, "pods": 1}
+    return {"pods": 1, **pod.requests}
 
 
 def _add(totals: dict[str, int], pods: Iterable[Pod], sign: int = 1) -> Amounts:
@@ -58,7 +58,7 @@ def rooms(cluster: Cluster) -> list[Room]:
         if pod.node and not pod.finished:
             bound[pod.node].append(pod)
     nodes = sorted(cluster.nodes, key=lambda node: node.name)
-    return [Room(node, tuple(bound[node.name]), _add({}, bound[node.name])) for node in nodes]
+    return [Room(node, tuple(bound[node.name]), _add(dict(node.shared), bound[node.name])) for node in nodes]
 
 
 def lacking(pod: Pod, room: Room) -> Amounts:

@@ -2,26 +2,29 @@
 
 import re
 
-from gpu_ledger.analysis.resources import GpuResources
+from gpu_ledger.analysis.resources import GpuResources, vendor_of
 from gpu_ledger.model import Node
 
-# By the domain of a resource's name. Each matches `key=value`, from the vendor's own labeller, from Node Feature
+# By vendor. Each matches `key=value`, from the vendor's own labeller, from Node Feature
 # Discovery (a PCI class and vendor) or from a cloud. Intel's vendor ID alone would be any network card.
 _PCI = r"feature\.node\.kubernetes\.io/pci-"
 _CLOUD = r"(.*[/-])?(accelerator|instance-gpu-manufacturer)="
 _SIGNS = {
-    "nvidia.com": re.compile(
+    "nvidia": re.compile(
         rf"nvidia\.com/gpu\.(present=true|count=[1-9]|product=.)|{_PCI}(03\w\w_)?10de(_\w+)?\.present=true|{_CLOUD}nvidia"
     ),
-    "amd.com": re.compile(
+    "amd": re.compile(
         rf"(beta\.)?amd\.com/gpu\.[^=]+=(?!false|0$)|feature\.node\.kubernetes\.io/amd-v?gpu=true"
         rf"|{_PCI}((03\w\w|1200)_)?1002(_\w+)?\.present=true|{_CLOUD}amd"
     ),
-    "gpu.intel.com": re.compile(
+    "intel": re.compile(
         rf"gpu\.intel\.com/[^=]+=(?!false|0$)|intel\.feature\.node\.kubernetes\.io/gpu=true"
         rf"|{_PCI}03\w\w_8086(_\w+)?\.present=true"
     ),
 }
+# Of those, the ones that show that someone means the node to offer GPUs. A PCI label may be a display chip.
+_MEANT = re.compile(rf"nvidia\.com/gpu\.|(beta\.)?amd\.com/gpu\.|gpu\.intel\.com/|{_CLOUD}")
+_SWITCHED_OFF = ("nvidia.com/gpu.deploy.operands", "nvidia.com/gpu.deploy.device-plugin")
 _MODEL_LABELS = (
     "nvidia.com/gpu.product",
     "amd.com/gpu.product-name",
@@ -32,10 +35,6 @@ _MODEL_LABELS = (
 )
 
 
-def vendor_of(resource: str) -> str:
-    return resource.partition("/")[0]
-
-
 def offers_none_of_its_gpus(node: Node, resource: str, resources: GpuResources) -> bool:
     """The node shows hardware of that resource's vendor, and offers it under no name."""
     vendor = vendor_of(resource)
@@ -43,6 +42,18 @@ def offers_none_of_its_gpus(node: Node, resource: str, resources: GpuResources) 
     if names:
         return not any(node.allocatable.get(name) for name in names)
     return vendor in _SIGNS and any(_SIGNS[vendor].match(f"{key}={value}") for key, value in node.labels.items())
+
+
+def labelled_and_not_offered(node: Node) -> dict[str, bool]:
+    """Vendors whose hardware the labels show and which offer nothing at all, with whether a plugin is meant to."""
+    offering = {vendor_of(name) for name, units in node.allocatable.items() if units}
+    if any(node.labels.get(label) == "false" for label in _SWITCHED_OFF):
+        offering.add("nvidia")
+    found = {}
+    for vendor in _SIGNS.keys() - offering:
+        if signs := [label for key, value in node.labels.items() if _SIGNS[vendor].match(label := f"{key}={value}")]:
+            found[vendor] = any(map(_MEANT.match, signs))
+    return found
 
 
 def shows_gpus(node: Node) -> bool:

@@ -5,15 +5,16 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from gpu_ledger.analysis.devices import Slot
 from gpu_ledger.analysis.holders import Holding
-from gpu_ledger.analysis.use import RecentWork
+from gpu_ledger.analysis.use import ANYONE, RecentWork
 from gpu_ledger.model import IDLE, State
 
 
 class ClockKey(NamedTuple):
     uid: str  # not the name, which a new pod can inherit
     container: str
-    gpu: str
+    gpu: str  # with "/" and the partition, where it holds one
 
 
 class Clock(Struct, frozen=True):
@@ -25,7 +26,11 @@ Clocks = Mapping[ClockKey, Clock]
 
 
 def clock_key(holding: Holding) -> ClockKey:
-    return ClockKey(holding.uid, holding.holder.container, holding.holder.gpu)
+    return ClockKey(holding.uid, holding.holder.container, _place(holding.holder.slot))
+
+
+def _place(slot: Slot) -> str:
+    return "/".join(filter(None, slot))
 
 
 def advance_clocks(
@@ -36,7 +41,8 @@ def advance_clocks(
     It also ends after `max_gap` out of sight, since the holder may have worked meanwhile.
     """
     states = {clock_key(holding): holding.verdict.state for holding in holdings}
-    worked = {gpu for gpu, _ in work}
+    # Work that is measured to be a holder's own makes that one active, and says nothing about its neighbours.
+    worked = {_place(slot) for slot, owner in work if owner == ANYONE}
     result = {key: Clock(0) for key, state in states.items() if state in IDLE}
     for key, clock in clocks.items():
         state = states.get(key, State.UNKNOWN)

@@ -1,6 +1,21 @@
 """The states that a pod's status decides without any usage data. Both roles use these."""
 
+from enum import StrEnum
+
 from gpu_ledger.model import Container, ContainerKind, Durations, Pod, State, Verdict
+
+UNUSED_CLAIM = "ResourceClaim"
+"""The workload kind of the record that stands in for a pod, where a claim is allocated and no pod has it."""
+
+
+class Unused(StrEnum):
+    """Why no pod has it."""
+
+    RELEASED = "released"
+    POD_WAITING = "pod_waiting"
+    BINDING = "binding"
+    OTHER = "other_consumer"
+
 
 _FAILING_REASONS = frozenset(
     {
@@ -50,6 +65,9 @@ def init_running(pod: Pod, resource: str) -> bool:
 
 def by_status(pod: Pod, container: Container, resource: str, now: float, durations: Durations) -> Verdict | None:
     """The state of a container's units, or None when only their use can tell."""
+    if pod.workload.kind == UNUSED_CLAIM:
+        why = container.waiting_reason
+        return Verdict(State.NO_POD, why, wasting=why in (Unused.RELEASED, Unused.POD_WAITING))
     if pod.deadline is not None:
         overdue = now > pod.deadline + durations.terminating_grace
         return Verdict(State.TERMINATING, "overdue" if overdue else "", wasting=overdue)

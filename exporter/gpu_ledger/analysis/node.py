@@ -2,37 +2,51 @@
 
 from msgspec import Struct
 
-from gpu_ledger.analysis.cards import take_inventory, worth_remembering
 from gpu_ledger.analysis.counters import LONGEST_WATCHED_STEP
-from gpu_ledger.analysis.holders import Holding, join
+from gpu_ledger.analysis.dra.node import with_claims
+from gpu_ledger.analysis.holders import Holding, holders_by_slot, join
 from gpu_ledger.analysis.idle import Clocks, advance_clocks, clock_key
-from gpu_ledger.analysis.ledger import Ledger, book, divide
+from gpu_ledger.analysis.inventory import Inventory, take_inventory
+from gpu_ledger.analysis.ledger import Ledger, book
+from gpu_ledger.analysis.portions import divide
+from gpu_ledger.analysis.reconcile import Reconciliation, reconcile
+from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.analysis.use import RecentWork, note_work
 from gpu_ledger.model import IDLE, Card, Durations, NodeFacts
 
 
 class NodeReport(Struct, frozen=True):
-    cards: tuple[Card, ...] = ()
+    inventory: Inventory = Inventory()
     holdings: tuple[Holding, ...] = ()
+    reconciliation: Reconciliation = Reconciliation()
     work: RecentWork = {}
     clocks: Clocks = {}
     ledger: Ledger = Ledger()
+
+    @property
+    def cards(self) -> list[Card]:
+        return [card for card in self.inventory.cards.values() if card.uuid not in self.inventory.guessed]
 
     def idle_seconds(self, holding: Holding) -> float:
         return self.clocks[clock_key(holding)].seconds if holding.verdict.state in IDLE else 0
 
 
-def analyse_node(last: NodeReport, facts: NodeFacts, now: float, elapsed: float, durations: Durations) -> NodeReport:
+def analyse_node(
+    last: NodeReport, facts: NodeFacts, resources: GpuResources, now: float, elapsed: float, durations: Durations
+) -> NodeReport:
     """`now` is only compared with the API's timestamps. All counting uses `elapsed`, from a monotonic clock."""
     watched = elapsed <= LONGEST_WATCHED_STEP
-    inventory = take_inventory(facts, last.cards)
-    work = note_work(last.work, facts.cards, elapsed, durations.active_window)
+    facts = with_claims(facts, resources)
+    inventory = take_inventory(facts, last.inventory)
+    work = note_work(last.work, inventory.slots, holders_by_slot(facts, inventory), elapsed, durations.active_window)
     holdings = tuple(join(facts, inventory, work, now, durations))
-    entries = divide(facts, inventory, holdings)
+    reconciliation = reconcile(facts, inventory, holdings)
+    portions = divide(facts, inventory, holdings, reconciliation.intruded)
     return NodeReport(
-        cards=worth_remembering(inventory),
+        inventory=inventory,
         holdings=holdings,
+        reconciliation=reconciliation,
         work=work,
         clocks=advance_clocks(last.clocks, holdings, work, elapsed, watched=watched, max_gap=durations.max_blind_gap),
-        ledger=book(last.ledger, entries, elapsed, watched=watched, retention=durations.counter_retention),
+        ledger=book(last.ledger, portions, elapsed, watched=watched, retention=durations.counter_retention),
     )

@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
+from gpu_ledger.analysis.lifecycle import UNUSED_CLAIM
 from gpu_ledger.analysis.survey import Survey
 from gpu_ledger.model import ContainerKind, Owner, Pod, Workload
 
@@ -21,6 +22,7 @@ _PHASES = ("Pending", "Unknown", "Running")
 
 class How(Enum):
     DELETE = auto()  # it has no owner
+    DELETE_CLAIM = auto()  # it stands in for a claim that no pod has
     FORCE = auto()  # it is deleted already, and stuck
     REMOVE_MANIFEST = auto()  # a static pod
     SCALE = auto()
@@ -46,7 +48,9 @@ def workload_object(pod: Pod) -> Owner:
 def releases(pods: Sequence[Pod], waiting: Pod | None, survey: Survey) -> Iterator[Release]:
     by_workload: defaultdict[tuple[str, Workload], list[Pod]] = defaultdict(list)
     for pod in pods:
-        if pod.deadline is not None:
+        if pod.workload.kind == UNUSED_CLAIM:
+            yield Release(How.DELETE_CLAIM, [pod])
+        elif pod.deadline is not None:
             yield Release(How.FORCE, [pod])
         elif pod.workload.kind == "Pod":
             yield Release(How.DELETE if pod.owner is None else How.REMOVE_MANIFEST, [pod])

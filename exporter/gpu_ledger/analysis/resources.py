@@ -1,4 +1,4 @@
-"""Which resource names are GPUs."""
+"""Which resource names and DRA device classes are GPUs, and whose."""
 
 import re
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from fnmatch import translate
 from functools import lru_cache
 
-DEFAULT_PATTERNS = (
+_EXTENDED = (
     "nvidia.com/gpu",
     "nvidia.com/gpu.shared",
     "nvidia.com/gpu-[0-9]*gb",  # a slice under MPS partitioning
@@ -18,18 +18,33 @@ DEFAULT_PATTERNS = (
     "gpu.intel.com/xe",
     "gpu.intel.com/dxg",
 )
+# Drivers and their own classes. NVIDIA's compute-domain ones are not GPUs.
+_DRA = ("gpu.nvidia.com", "mig.nvidia.com", "vfio.gpu.nvidia.com", "gpu.amd.com", "gpu.intel.com")
+VENDORS = ("nvidia", "amd", "intel")
+"""Those whose cards we can read."""
 
 
 class GpuResources:
     def __init__(self, extra: Iterable[str] = ()) -> None:
-        self._pattern = re.compile("|".join(translate(pattern) for pattern in (*DEFAULT_PATTERNS, *extra)))
+        self._extra = tuple(extra)
+        self._pattern = re.compile("|".join(translate(pattern) for pattern in (*_EXTENDED, *_DRA, *self._extra)))
 
     def __contains__(self, name: str) -> bool:
         return self._pattern.match(name) is not None
+
+    def with_classes(self, names: Iterable[str]) -> "GpuResources":
+        added = sorted(name for name in names if name not in self)
+        return GpuResources((*self._extra, *added)) if added else self
+
+
+def vendor_of(resource: str) -> str:
+    """One of VENDORS, or else the name's domain."""
+    domain = resource.partition("/")[0]
+    return next((vendor for vendor in VENDORS if f".{domain}".endswith(f".{vendor}.com")), domain)
 
 
 @lru_cache(maxsize=1024)
 def resembles_a_gpu(name: str) -> bool:
     """For a name that no node has: whether it is likely to be a GPU's, misspelt."""
     name = name[:100].lower()
-    return "gpu" in name or bool(get_close_matches(name, (*DEFAULT_PATTERNS, "nvidia.com/mig-1g.5gb"), cutoff=0.85))
+    return "gpu" in name or bool(get_close_matches(name, (*_EXTENDED, *_DRA, "nvidia.com/mig-1g.5gb"), cutoff=0.85))

@@ -34,7 +34,7 @@ def nearest_to_fitting(demands: Sequence[Demand], resource: str) -> Iterator[tup
 
 
 def _shortfall(room: Room, resource: str, candidates: Bits, needs: Mapping[str, Levels]) -> tuple[int, int] | None:
-    holders = [(pod.gpus[resource], footprint(pod)) for pod in room.pods if resource in pod.gpus]
+    holders = [(pod.requests[resource], footprint(pod)) for pod in room.pods if resource in pod.requests]
     if not holders:
         return None
     freed = {

@@ -10,6 +10,7 @@ from gpu_ledger.model import IDLE, Container, Durations, Pod, Sighting, State, V
 
 # The most wasteful first. A state that is wasting only when overdue ranks by that.
 _ORDER = (
+    State.NO_POD,
     State.FAILING,
     State.INIT_ONLY,
     State.TERMINATING,
@@ -19,6 +20,7 @@ _ORDER = (
     State.UNKNOWN,
     State.ACTIVE,
 )
+_ROUNDING = 1e-4  # of a shared unit, on its way through Prometheus
 
 
 class Share(Struct, frozen=True):
@@ -26,12 +28,14 @@ class Share(Struct, frozen=True):
 
     container: str
     resource: str
-    units: int
+    units: float
     verdict: Verdict
     seconds: float | None  # how long it has been so, at least
     gpu: str = ""
     utilization: float | None = None
     memory: int | None = None
+    device: str = ""
+    gpus: float | None = None
 
     @property
     def rank(self) -> tuple[bool, int, float]:
@@ -46,7 +50,7 @@ class Standing(Struct, frozen=True):
     held_seconds: float | None
 
     @property
-    def wasted_units(self) -> int:
+    def wasted_units(self) -> float:
         return sum(share.units for share in self.shares if share.verdict.wasting)
 
     @property
@@ -66,7 +70,9 @@ def standing(pod: Pod, view: View, durations: Durations) -> Standing:
     # An earlier sample is of another pod that had this name.
     sightings = [seen for seen in reported if seen.at >= (pod.since or 0)]
     shares = tuple(share for name in sorted(pod.gpus) for share in _shares(pod, name, sightings, view, durations))
-    reclaimable = all(seen.state is not State.ACTIVE for seen in sightings) and all(
+    # A shared claim is not freed by one of its pods leaving.
+    alone = not pod.portions and all(seen.state is not State.ACTIVE for seen in sightings)
+    reclaimable = alone and all(
         share.verdict.wasting and (share.verdict.state not in IDLE or (share.seconds or 0) > durations.idle_allowance)
         for share in shares
     )
@@ -80,17 +86,17 @@ def _shares(
     asking = askers(pod, resource)
     if not asking:  # only its RuntimeClass's overhead asks
         yield Share("", resource, pod.gpus[resource], unseen, None)
-    for container, units in asking:
+    for container, asked in asking:
+        units = asked * pod.units(resource) / pod.gpus[resource] if pod.portions else asked
         decided = by_status(pod, container, resource, view.now, durations)
         seconds = age(_began(pod, container, decided), view.now) if decided else None
         for seen in sightings:
             if (seen.container, seen.resource) == (container.name, resource):
                 verdict, lasted = (decided, seconds) if decided and seen.state is not State.ACTIVE else _by_use(seen)
-                yield Share(
-                    container.name, resource, seen.units, verdict, lasted, seen.gpu, seen.utilization, seen.memory
-                )
+                figures = seen.gpu, seen.utilization, seen.memory, seen.device, seen.gpus
+                yield Share(container.name, resource, seen.units, verdict, lasted, *figures)
                 units -= seen.units
-        if units > 0:
+        if units > _ROUNDING:
             yield Share(container.name, resource, units, decided or unseen, seconds)
 
 

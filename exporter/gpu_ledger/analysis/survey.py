@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpu_ledger.analysis.causes import cause_of
 from gpu_ledger.analysis.demand import Demand, Demands
+from gpu_ledger.analysis.dra.cluster import Claims
 from gpu_ledger.analysis.rejections import rejections
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.analysis.standing import standing
@@ -39,8 +41,9 @@ class Wait(Struct, frozen=True):
 
 class Survey:
     def __init__(self, view: View, resources: GpuResources, durations: Durations) -> None:
-        self.view = view
-        self.resources = resources
+        self.claims = Claims(view.cluster, resources, view.now, durations)
+        self.view = view = replace(view, cluster=self.claims.cluster)
+        self.resources = resources = self.claims.resources
         cluster = view.cluster
         self._demands = Demands(cluster, resources, view.now, durations)
         self.fleet = self._demands.fleet

@@ -3,8 +3,8 @@
 import re
 
 from gpu_ledger.analysis.fit import Room
-from gpu_ledger.analysis.hardware import vendor_of
 from gpu_ledger.analysis.lifecycle import failure
+from gpu_ledger.analysis.resources import vendor_of
 from gpu_ledger.model import Pod
 
 _GPU_WORD = re.compile(r"nvidia|gpu|device-?plugin|dcgm|rocm|\b(amd|mig|mps)\b")
@@ -13,8 +13,8 @@ _GPU_WORD = re.compile(r"nvidia|gpu|device-?plugin|dcgm|rocm|\b(amd|mig|mps)\b")
 def failing_gpu_pods(room: Room, now: float) -> list[tuple[Pod, str, str]]:
     """Each with the container that fails, and why. They are told by their names, having no mark in common."""
     found = []
-    for pod in sorted(room.pods, key=lambda pod: pod.key):
-        if not pod.gpus and _GPU_WORD.search(f"{pod.namespace}/{pod.name}") and "gpu-ledger" not in pod.name:
+    for pod in sorted((pod for pod in room.pods if pod.containers and not pod.gpus), key=lambda pod: pod.key):
+        if _GPU_WORD.search(f"{pod.namespace}/{pod.name}") and "gpu-ledger" not in pod.name:
             found += [(pod, c.name, reason) for c in pod.containers if (reason := failure(c, now))][:1]
     return found
 
@@ -22,6 +22,6 @@ def failing_gpu_pods(room: Room, now: float) -> list[tuple[Pod, str, str]]:
 def device_plugin(room: Room, resource: str) -> Pod | None:
     """Only where its name leaves no doubt: a node can have a plugin for each of several vendors."""
     vendor = vendor_of(resource).split(".")[-2:][0]
-    named = re.compile(rf"{re.escape(vendor)}.*(gpu|device)-?plugin")
+    named = re.compile(rf"{re.escape(vendor)}.*(gpu|device|kubelet)-?plugin")
     plugins = [pod for pod in room.pods if pod.workload.kind == "DaemonSet" and named.search(pod.name)]
     return plugins[0] if len(plugins) == 1 else None

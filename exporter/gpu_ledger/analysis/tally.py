@@ -30,7 +30,7 @@ def count(
     last: Tally,
     pods: Sequence[Pod],
     clocks: Mapping[str, PodClock],
-    waits: Iterable[tuple[Wait, int, float]],
+    waits: Iterable[tuple[Wait, float, float]],
     places: Iterable[Place],
     elapsed: float,
     retention: float,

@@ -9,10 +9,17 @@ from pathlib import Path
 from gpu_ledger.cli.export import export
 from gpu_ledger.cli.settings import Settings
 from gpu_ledger.roles import NodeRole
+from gpu_ledger.sources.gpus.amd import Amd
+from gpu_ledger.sources.gpus.dcgm import Dcgm
+from gpu_ledger.sources.gpus.intel import Intel
+from gpu_ledger.sources.gpus.nvidia import Nvidia
+from gpu_ledger.sources.gpus.source import Gpus
+from gpu_ledger.sources.gpus.vendor import Bounded, Vendor
 from gpu_ledger.sources.kubelet import Kubelet
 from gpu_ledger.sources.kubernetes.client import Client
-from gpu_ledger.sources.kubernetes.source import NodePodsWatch
+from gpu_ledger.sources.kubernetes.source import NodeWatch
 from gpu_ledger.sources.nvml.source import Nvml
+from gpu_ledger.sources.procfs import Procfs
 from gpu_ledger.sources.state_file import StateFile
 
 
@@ -23,17 +30,30 @@ def run(settings: Settings) -> int:
 def start(settings: Settings, stack: ExitStack) -> NodeRole:
     name = settings.node_name or socket.gethostname().lower()  # as the kubelet does
     timeout = settings.source_timeout
-    pods = NodePodsWatch(Client(settings.kubeconfig, settings.context), settings.resources, name)
-    kubelet = Kubelet(_path(settings.kubelet_socket.removeprefix("unix://")), settings.resources, timeout)
-    nvml = Nvml(settings.nvml_library, _path(settings.proc_root), _path(settings.sys_root), timeout)
-    for source in (pods, kubelet, nvml):
+    objects = NodeWatch(Client(settings.kubeconfig, settings.context), settings.resources, name)
+    kubelet = Kubelet(host_path(settings.kubelet_socket.removeprefix("unix://")), settings.resources, timeout)
+    gpus = gpu_source(settings)
+    for source in (objects, kubelet, gpus):
         stack.callback(source.close)
-    pods.start(timeout)
+    objects.start(timeout)
 
     default_state = f"{os.environ.get('XDG_STATE_HOME') or '~/.local/state'}/gpu-ledger/{name}.json"
-    state = StateFile(_path(settings.state_file or default_state), read_only=settings.once)
-    return stack.enter_context(closing(NodeRole(name, pods, kubelet, nvml, settings.durations, time, state)))
+    state = StateFile(host_path(settings.state_file or default_state), read_only=settings.once)
+    role = NodeRole(name, objects, kubelet, gpus, settings.resources, settings.durations, time, state)
+    return stack.enter_context(closing(role))
 
 
-def _path(text: str) -> Path:
+def gpu_source(settings: Settings) -> Gpus:
+    sys_root, proc_root, timeout = host_path(settings.sys_root), host_path(settings.proc_root), settings.source_timeout
+    dcgm = Bounded("dcgm", Dcgm(settings.dcgm_url, timeout / 2).read, timeout) if settings.dcgm_url else None
+    nvml = Nvml(settings.nvml_library, Procfs(proc_root), sys_root, timeout, optional=dcgm is not None)
+    vendors: dict[str, Vendor] = {
+        "nvidia": Nvidia(nvml, dcgm),
+        "amd": Bounded("amdgpu", Amd(sys_root, Procfs(proc_root)).read, timeout),
+        "intel": Bounded("intel", Intel(sys_root, Procfs(proc_root)).read, timeout),
+    }
+    return Gpus(sys_root, vendors, ["nvidia"] if settings.nvml_library else [], settings.ignored_gpus)
+
+
+def host_path(text: str) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for a user without a home)

@@ -19,7 +19,7 @@ from gpu_ledger.views.commands import Commands
 from gpu_ledger.views.terminal import progress
 
 _USAGE_KEPT = 10  # seconds, under --watch
-_WITHOUT = {"events": "An autoscaler's Events", "kueue": "Kueue's queues"}
+_WITHOUT = {"events": "An autoscaler's Events", "kueue": "Kueue's queues", "dra": "DRA claims and slices"}
 
 Look = Callable[[], Survey]
 """Raises LedgerError while the cluster cannot be read."""
@@ -60,7 +60,7 @@ def observe(settings: Settings, namespaces: Sequence[str], *, follow: bool = Fal
     with progress() as report:
         report("asking the API server")
         scope = find_scope(client, namespaces, report)
-        watch = ClusterWatch(client, settings.resources, scope, quiet=True)
+        watch = ClusterWatch(client, settings.resources, scope, asked=True)
         watch.list_now(report)
 
     def look() -> Survey:
@@ -74,7 +74,7 @@ def observe(settings: Settings, namespaces: Sequence[str], *, follow: bool = Fal
                 "GPUs, so nothing is called free and no pod is named for removal."
             )
         for source, problem in watch.problems.items():
-            if problem:
+            if problem and (source != "dra" or any(pod.claims for pod in cluster.pods)):
                 limits.append(f"{_WITHOUT.get(source, 'Some objects')} could not be read: {problem}")
         return survey(cluster, time.time(), None, limits)
 

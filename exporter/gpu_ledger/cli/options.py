@@ -14,6 +14,7 @@ COMMANDS = {
     "all": "Run both roles in one process, for a one-node cluster.",
     "status": "Show who holds which GPU, in what state, and who waits.",
     "explain": "Say why a pod waits for a GPU, who is in its way, and what to do.",
+    "doctor": "Try each of the agent's sources on this node, and say what is missing.",
     "demo": "Run the real exporter over a simulated cluster. Needs no GPU, cluster or network.",
 }
 _EVERY = tuple(COMMANDS)
@@ -22,6 +23,7 @@ _QUESTIONS = ("status", "explain")
 _ROLES = ("node", "cluster", "all")
 _API = (*_ROLES, *_QUESTIONS)
 _NODE = ("node", "all")
+_HOST = (*_NODE, "doctor")
 
 
 def program() -> str:
@@ -60,12 +62,12 @@ OPTIONS = (
     Option(
         "kubeconfig",
         "FILE",
-        _API,
+        (*_API, "doctor"),
         values.path,
         None,
         "Credentials. By default KUBECONFIG, then ~/.kube/config, then the pod's service account.",
     ),
-    Option("context", "NAME", _API, str, None, "The kubeconfig context, if not the current one."),
+    Option("context", "NAME", (*_API, "doctor"), str, None, "The kubeconfig context, if not the current one."),
     Option(
         "from",
         "FILE",
@@ -78,25 +80,46 @@ OPTIONS = (
     Option(
         "gpu-resource",
         "NAME",
-        _API,
+        (*_API, "doctor"),
         values.resource_pattern,
         None,
-        "A resource name to count as a GPU, beside NVIDIA's, AMD's and Intel's. * and ? are wildcards.",
+        "A resource name, or a DRA driver or class, to count as a GPU beside NVIDIA's, AMD's and Intel's. "
+        "* and ? are wildcards.",
         repeatable=True,
     ),
-    Option("node-name", "NAME", _NODE, values.node_name, None, "This node's name. By default the host name."),
+    Option("node-name", "NAME", _HOST, values.node_name, None, "This node's name. By default the host name."),
     Option(
         "kubelet-socket",
         "PATH",
-        _NODE,
+        _HOST,
         values.path,
         "/var/lib/kubelet/pod-resources/kubelet.sock",
         "The kubelet's PodResources socket.",
     ),
-    Option("proc-root", "PATH", _NODE, values.path, "/proc", "The host's /proc, to tell which pod a process is in."),
-    Option("sys-root", "PATH", _NODE, values.path, "/sys", "The host's /sys, to tell whether a driver is loaded."),
+    Option("proc-root", "PATH", _HOST, values.path, "/proc", "The host's /proc, to tell which pod a process is in."),
     Option(
-        "nvml-library", "FILE", _NODE, values.path, None, "libnvidia-ml.so.1, if the library search does not find it."
+        "sys-root", "PATH", _HOST, values.path, "/sys", "The host's /sys, for the PCI bus and for AMD and Intel cards."
+    ),
+    Option(
+        "nvml-library", "FILE", _HOST, values.path, None, "libnvidia-ml.so.1, if the library search does not find it."
+    ),
+    Option(
+        "dcgm-url",
+        "URL",
+        _HOST,
+        values.url,
+        None,
+        "This node's dcgm-exporter, for what NVML cannot say or where the agent is not given the driver.",
+        secret=True,
+    ),
+    Option(
+        "ignore-gpu",
+        "ID",
+        _HOST,
+        values.gpu_id,
+        None,
+        "The PCI address or UUID of a card that no plugin is meant to offer.",
+        repeatable=True,
     ),
     Option(
         "state-file",
@@ -117,10 +140,10 @@ OPTIONS = (
     Option(
         "source-timeout",
         "DURATION",
-        _ROLES,
+        (*_ROLES, "doctor"),
         values.duration_between("100ms", "20s"),
         "10s",
-        "How long to wait for NVML or the kubelet, and at start-up for the API server.",
+        "How long to wait for a driver or the kubelet, and at start-up for the API server.",
     ),
     Option(
         "active-window",
@@ -186,7 +209,9 @@ OPTIONS = (
         "1h",
         "How long a holder may be idle before it is reclaimable. Give the alert rules the same.",
     ),
-    Option("output", "FORMAT", _QUESTIONS, values.one_of("text", "json"), "text", "text or json.", short="o"),
+    Option(
+        "output", "FORMAT", (*_QUESTIONS, "doctor"), values.one_of("text", "json"), "text", "text or json.", short="o"
+    ),
     Option(
         "namespace",
         "NAME",

@@ -19,6 +19,7 @@ _KEYS = [name for name in _BY_NAME if name != "config"]
 _BY_VARIABLE = {option.variable: option for option in OPTIONS}
 _PLURALS = {
     "from": "dumps",
+    "ignore_gpu": "ignored_gpus",
     "namespace": "namespaces",
     "node": "nodes",
     "state": "states",
@@ -41,6 +42,8 @@ class Settings:
     proc_root: str
     sys_root: str
     nvml_library: str | None
+    dcgm_url: str | None
+    ignored_gpus: tuple[str, ...]
     state_file: str | None
     interval: float
     source_timeout: float

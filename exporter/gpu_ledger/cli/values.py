@@ -46,9 +46,22 @@ def node_name(text: str) -> str:
 
 
 def resource_pattern(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9*][a-z0-9.*-]*/[A-Za-z0-9*?][A-Za-z0-9._*?-]*", text):
-        raise ValueError("expected a resource name with its domain, such as habana.ai/gaudi or nvidia.com/a100*")
+    extended, dra = r"[a-z0-9*][a-z0-9.*-]*/[A-Za-z0-9*?][A-Za-z0-9._*?-]*", r"[a-z0-9*?-]+(\.[a-z0-9*?-]+){2,}"
+    if not re.fullmatch(f"{extended}|{dra}", text):
+        raise ValueError(
+            "expected a resource name with its domain, such as habana.ai/gaudi or nvidia.com/a100*, "
+            "or a DRA driver or class, such as gaudi.intel.com"
+        )
     return text
+
+
+def gpu_id(text: str) -> str:
+    """As sysfs and NVML write it, from however lspci or nvidia-smi does."""
+    if found := re.fullmatch(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])", text.lower()):
+        return f"{int(found[1] or '0', 16):04x}:{found[2]}"
+    if re.fullmatch(r"gpu-[0-9a-f-]{36}", text.lower()):
+        return f"GPU-{text[4:].lower()}"
+    raise ValueError("expected a PCI address such as 0000:03:00.0, or a UUID that starts with GPU-")
 
 
 def path(text: str) -> str:

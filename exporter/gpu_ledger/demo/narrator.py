@@ -10,6 +10,8 @@ from gpu_ledger.views.status import Filters, Status
 from gpu_ledger.views.status_text import write_status
 from gpu_ledger.views.terminal import Terminal
 
+_STORY = "serving/triton-3"
+_SIDE_STORIES = ("media/photos", "media/encoder", "research/finetune", "research/trainer")
 _GUIDE = """\
 GPU Ledger is serving a simulated cluster. Ctrl-C stops it. In another terminal, look at:
 
@@ -17,8 +19,14 @@ GPU Ledger is serving a simulated cluster. Ctrl-C stops it. In another terminal,
   who waits, and why curl -s {url}/metrics | grep pod_waiting
   what makes a page  curl -s {url}/metrics | grep -E 'pod_stuck|node_shortfall'
 
-Beside the story below: a parked notebook and a finished init container hold GPUs on `lab`; `home` has one AMD GPU,
-already taken, whose use we cannot see; the kubelet on `nuc` rejects pods; and `titan` has lost its driver."""
+Beside the story on gpu-4:
+
+  home   has one integrated AMD GPU, already taken, and media/photos-0 waits
+  nuc    still offers two Intel GPUs that its kubelet no longer has, so pods are rejected
+  titan  is labelled with a GPU and offers none: its NVML library is broken
+  a30    has a card free under DRA, and research/trainer's claim never allocates
+  mixed  has MIG instances and a time-sliced card, and a pod that uses it without asking
+  lab    has a parked notebook and a finished init container on its GPUs"""
 
 
 class Narrator:
@@ -34,7 +42,7 @@ class Narrator:
         story = act, [holding.verdict for agent in play.agents for holding in agent.report.holdings]
         if story == self._told:
             return
-        if self._told is None:
+        if first := self._told is None:
             print(_GUIDE.format(url=url), end="\n\n")
         self._told = story
 
@@ -44,7 +52,9 @@ class Narrator:
         page.say("$ gpu-ledger status", "reverse")
         write_status(page, Status(survey, Filters()), run)
         page.gap()
-        page.say("$ gpu-ledger explain serving/triton-3", "reverse")
-        write_explanation(page, Answers(survey, subject.named(survey, ["serving"], "triton-3"), run, None), None)
-        page.gap()
+        for path in (*_SIDE_STORIES, _STORY) if first else (_STORY,):
+            page.say(f"$ gpu-ledger explain {path}", "reverse")
+            namespace, name = path.split("/")
+            write_explanation(page, Answers(survey, subject.named(survey, [namespace], name), run, None), None)
+            page.gap()
         self._terminal.show(page)

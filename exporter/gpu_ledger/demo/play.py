@@ -1,6 +1,6 @@
 """The real roles, with the scenes in place of their sources."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import chain
 from typing import Generic, TypeVar
 
@@ -10,25 +10,25 @@ from gpu_ledger.analysis.counters import LONGEST_WATCHED_STEP
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.analysis.survey import Survey
 from gpu_ledger.demo import scenes
-from gpu_ledger.demo.objects import NVIDIA, stable_uuid
+from gpu_ledger.demo.machines import Load, readings
 from gpu_ledger.metrics.catalogue import POD_STATE, Metric
 from gpu_ledger.metrics.collect import Sample, node_samples
-from gpu_ledger.model import HOST, Allocations, Assignment, Card, Cluster, Device, Durations, Health, Pod, Process, View
+from gpu_ledger.model import Allocations, Cluster, Dra, Durations, Hardware, Health, Pod, View
 from gpu_ledger.roles import Clock, ClusterRole, NodeRole
+from gpu_ledger.sources.kubernetes import dra
 from gpu_ledger.sources.kubernetes.decode import decode_node
 from gpu_ledger.sources.kubernetes.kueue import decode_queued
 from gpu_ledger.sources.kubernetes.pods import decode_pod
 from gpu_ledger.sources.prometheus.usage import Series, usage_from
 
 _Value = TypeVar("_Value")
-_MIB = 2**20
+_SOURCES = {"nvidia": "nvml", "amd": "amdgpu", "intel": "intel"}
 _HISTORY = 2 * 3600
 
 
 class _Feed(Generic[_Value]):
     """A source that gives what the play last put in it."""
 
-    buffered = True
     optional_health = ()
 
     def __init__(self, source: str, value: _Value) -> None:
@@ -44,46 +44,32 @@ class _Feed(Generic[_Value]):
 
 
 class _Machine:
-    """One node's kubelet and cards, and the agent that reads them."""
+    """One node's agent, and its source of GPUs."""
 
-    def __init__(self, name: str, hardware: scenes.Hardware | None, clock: Clock) -> None:
-        self._hardware = hardware
-        self._pods: _Feed[tuple[tuple[Pod, ...], bool]] = _Feed("kubernetes", ((), False))
+    buffered = True
+
+    def __init__(self, name: str, clock: Clock) -> None:
+        self._objects: _Feed[tuple[tuple[Pod, ...], bool, Dra]] = _Feed("kubernetes", ((), False, Dra()))
         self._kubelet: _Feed[Allocations | None] = _Feed("kubelet", None)
-        self._driver: _Feed[tuple[Card, ...]] = _Feed("nvml", ())
-        self.agent = NodeRole(name, self._pods, self._kubelet, self._driver, Durations(), clock)
+        self._hardware = Hardware()
+        self.health: list[Health] = []
+        self.agent = NodeRole(name, self._objects, self._kubelet, self, GpuResources(), Durations(), clock)
 
-    def run(self, pods: list[tuple[Pod, scenes.Load]], now: float) -> None:
-        count = self._hardware.cards if self._hardware else 0
-        uuids = [f"GPU-{stable_uuid(f'{self.agent.name}/{index}')}" for index in range(count)]
-        free, assigned, loads = iter(uuids), [], {}
-        for pod, load in pods:
-            for resource in pod.gpus:
-                device = Device(resource, next(free) if resource == NVIDIA else "0000:04:00.0")
-                loads[device.id] = pod, load
-                if resource in pod.containers[-1].requests:  # the kubelet does not list init containers
-                    assigned.append(Assignment(pod.namespace, pod.name, pod.containers[-1].name, device))
-        self._pods.put((tuple(pod for pod, _ in pods), True), now)
-        self._kubelet.put(Allocations(tuple(assigned), frozenset(Device(NVIDIA, uuid) for uuid in uuids)), now)
-        if self._hardware:
-            self._driver.put(tuple(_card(uuid, self._hardware, loads.get(uuid)) for uuid in uuids), now)
+    def read(self, offered: Collection[str]) -> Hardware:
+        return self._hardware
 
-
-def _card(uuid: str, hardware: scenes.Hardware, held: tuple[Pod, scenes.Load] | None) -> Card:
-    processes = [Process(pid, graphics_only=True, memory=4 * _MIB, owner=HOST) for pid in (1201, 1874)]  # Xorg
-    load = held[1] if held else scenes.Load()
-    if held and load.memory_mib:
-        processes.append(Process(4000, False, load.memory_mib * _MIB, load.utilization or None, held[0].cgroup_uid))
-    return Card(
-        uuid,
-        hardware.model,
-        driver="simulated",
-        utilization=load.utilization,
-        memory_used=(10 + load.memory_mib) * _MIB,
-        memory_total=hardware.memory_mib * _MIB,
-        power=hardware.idle_watts + load.utilization * (hardware.peak_watts - hardware.idle_watts),
-        processes=tuple(processes),
-    )
+    def run(self, everywhere: list[tuple[Pod, Load]], claims: Dra, now: float) -> None:
+        name = self.agent.name
+        pods, up = (
+            [(pod, load) for pod, load in everywhere if pod.node == name],
+            name != scenes.WITHOUT_NVML,
+        )
+        allocations, self._hardware = readings(name, scenes.HARDWARE[name], pods, readable=up)
+        here = Dra(tuple(c for c in claims.claims if c.node == name), tuple(s for s in claims.slices if s.node == name))
+        self._objects.put((tuple(pod for pod, _ in pods), True, here), now)
+        self._kubelet.put(allocations, now)
+        vendors = {card.vendor for card in self._hardware.bus or ()}
+        self.health = [Health(_SOURCES[vendor], up, now if up else None) for vendor in vendors]
 
 
 class Play:
@@ -97,7 +83,7 @@ class Play:
         self._epoch, self._began = clock.time(), clock.monotonic()
         self._resources = GpuResources()
         self._api: _Feed[Cluster | None] = _Feed("kubernetes", None)
-        self._machines = [_Machine(name, hardware, self) for name, hardware in scenes.HARDWARE.items()]
+        self._machines = [_Machine(name, self) for name in scenes.HARDWARE]
         self.cluster = ClusterRole(self._api, self._resources, Durations(), self)
         self.agents = [machine.agent for machine in self._machines]
         # Live through some history first, so that idle times and the ledger have something to show.
@@ -132,9 +118,9 @@ class Play:
         nodes = tuple(decode_node(msgspec.json.encode(node)) for node in scene.nodes)
         pods = [(decode_pod(msgspec.json.encode(pod), self._resources), load) for pod, load in scene.pods]
         queued = (decode_queued(msgspec.json.encode(work), self._resources) for work in scene.queued)
-        self._api.put(Cluster(nodes, tuple(pod for pod, _ in pods), queued=tuple(filter(None, queued))), self.time())
+        claims = dra.gather(dra.KINDS[item["kind"]].decode(msgspec.json.encode(item)) for item in scene.dra)
+        cluster = Cluster(nodes, tuple(pod for pod, _ in pods), queued=tuple(filter(None, queued)), dra=claims)
+        self._api.put(cluster, self.time())
         for machine in self._machines:
-            machine.run(
-                [(pod, load) for pod, load in pods if pod.node == machine.agent.name and not pod.finished], self.time()
-            )
+            machine.run(pods, claims, self.time())
         return chain(self.cluster.step(), *(agent.step() for agent in self.agents))

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gpu_ledger.demo import claims
+from gpu_ledger.demo.machines import Board, Load, uuid_of
 from gpu_ledger.demo.objects import (
     NVIDIA,
     Object,
@@ -33,35 +35,31 @@ _REFUSAL = (
 )
 
 
-class Hardware(NamedTuple):
-    model: str
-    cards: int
-    memory_mib: int
-    idle_watts: float
-    peak_watts: float
-
-
-class Load(NamedTuple):
-    """What a pod does on each card that it holds."""
-
-    memory_mib: int = 0
-    utilization: float = 0
-
-
 class Scene(NamedTuple):
     nodes: list[Object]
     pods: list[tuple[Object, Load]]
     queued: Sequence[Object] = ()
+    dra: Sequence[Object] = ()
 
 
-# None: the agent there finds no NVIDIA driver.
+_I915 = "gpu.intel.com/i915"
 HARDWARE = {
-    "gpu-4": Hardware("NVIDIA RTX A5000", 4, 24564, 22, 230),
-    "lab": Hardware("NVIDIA L4", 3, 23034, 16, 72),
-    "home": None,
-    "titan": None,
-    "nuc": None,
+    "gpu-4": [Board("NVIDIA RTX A5000", NVIDIA, 24564, (22, 230))] * 4,
+    "lab": [Board("NVIDIA L4", NVIDIA, 23034, (16, 72))] * 3,
+    "home": [Board("AMD 1002:1636", "amd.com/gpu", 512, (4, 25), address="0000:04:00.0")],
+    # The node object still offers these, and the kubelet no longer has them.
+    "nuc": [
+        Board("Intel 8086:46a6", _I915, replicas=2, address="0000:00:02.0", offered=False),
+        Board("Intel 8086:5690", _I915, replicas=2, address="0000:03:00.0", offered=False),
+    ],
+    "titan": [Board("NVIDIA 10de:1e02", NVIDIA, offered=False)],
+    "a30": [Board("NVIDIA A30", claims.DRIVER, 24576, (28, 165))] * 2,
+    "mixed": [
+        Board("NVIDIA H100 80GB HBM3", NVIDIA, 81559, (70, 700), slices=(3, 1, 1)),
+        Board("NVIDIA L4", f"{NVIDIA}.shared", 23034, (16, 72), replicas=4),
+    ],
 }
+WITHOUT_NVML = "titan"
 
 
 def round_and_act(elapsed: float) -> tuple[int, int]:
@@ -79,6 +77,8 @@ def scene(epoch: float, elapsed: float) -> Scene:
         _one_integrated_gpu(epoch),
         _kubelet_says_no(epoch, epoch + elapsed),
         _labelled_offering_none(epoch),
+        _claim_that_never_allocates(epoch),
+        _shared_and_partitioned(epoch),
     )
 
     def exists(item: Object) -> bool:
@@ -88,6 +88,7 @@ def scene(epoch: float, elapsed: float) -> Scene:
         [item for part in parts for item in part.nodes],
         [(item, load) for part in parts for item, load in part.pods if exists(item)],
         [item for part in parts for item in part.queued if exists(item)],
+        [item for part in parts for item in part.dra],
     )
 
 
@@ -121,7 +122,7 @@ def _parked_notebook(epoch: float) -> Scene:
 def _one_integrated_gpu(epoch: float) -> Scene:
     asks = {"amd.com/gpu": 1}
     pods = [
-        (pod("media/transcoder-0", asks, epoch - 50 * _HOUR, "home", "transcoder"), Load()),
+        (pod("media/transcoder-0", asks, epoch - 50 * _HOUR, "home", "transcoder"), Load(180, 0.35)),
         (pod("media/photos-0", asks, epoch - 2 * _HOUR, "", "photos"), Load()),
     ]
     return Scene([node("home", asks)], pods)
@@ -129,14 +130,42 @@ def _one_integrated_gpu(epoch: float) -> Scene:
 
 def _kubelet_says_no(epoch: float, now: float) -> Scene:
     """Each minute the kubelet rejects a pod, and its Deployment makes another."""
-    i915, minute = "gpu.intel.com/i915", int((now - epoch) // 60)
-    refused = pod(f"media/encoder-{minute % 1000}", {i915: 1}, epoch + 60 * minute, "nuc", "encoder")
-    return Scene([node("nuc", {i915: 2})], [(rejected(refused, i915), Load())])
+    minute = int((now - epoch) // 60)
+    refused = pod(f"media/encoder-{minute % 1000}", {_I915: 1}, epoch + 60 * minute, "nuc", "encoder")
+    return Scene([node("nuc", {_I915: 4})], [(rejected(refused, _I915), Load())])
 
 
 def _labelled_offering_none(epoch: float) -> Scene:
     labels = {"nvidia.com/gpu.product": "NVIDIA-TITAN-RTX"}
-    trainer = pod("research/finetune", {NVIDIA: 1}, epoch - _HOUR, nodeSelector=labels)
-    plugin = pod("kube-system/nvidia-device-plugin-x7k2p", {}, epoch - 5 * _HOUR, "titan")
-    pods = [(trainer, Load()), (crash_looping(plugin), Load())]
-    return Scene([node("titan", {NVIDIA: 0}, labels | {"nvidia.com/gpu.present": "true"})], pods)
+    trainer = pod("research/finetune", {"nvidia.com/gpu-1gb": 1}, epoch - _HOUR, nodeSelector=labels)
+    agent = pod("nos-system/nos-gpu-agent-x7k2p", {}, epoch - 5 * _HOUR, "titan")
+    pods = [(trainer, Load()), (crash_looping(agent), Load())]
+    found = {"nvidia.com/gpu.present": "true", "nvidia.com/gpu.count": "1"}
+    return Scene([node("titan", {NVIDIA: 0}, labels | found)], pods)
+
+
+def _claim_that_never_allocates(epoch: float) -> Scene:
+    since, cards = epoch - 3 * _HOUR, [uuid_of("a30", index) for index in range(2)]
+    stuck = claims.claim("research/big-gpu", since, f"device.attributes['{claims.DRIVER}'].productName == 'A30'")
+    shared = claims.allocated(claims.claim("research/shared-gpu", since), "a30", "gpu-0")
+    trainer = told(pod("research/trainer", {}, since), "0/8 nodes are available: 8 cannot allocate all claims.")
+    pods = [(claims.claiming(trainer, "big-gpu"), Load())]
+    for name, busy in (("embedder", 0.45), ("reranker", 0.2)):
+        pods.append(
+            (claims.claiming(pod(f"research/{name}", {}, since, "a30"), "shared-gpu"), Load(5000, busy, cards[0]))
+        )
+    published = claims.resource_slice("a30", *(claims.device(f"gpu-{i}", uuid=uuid) for i, uuid in enumerate(cards)))
+    return Scene([node("a30", {})], pods, dra=[claims.device_class(), published, stuck, shared])
+
+
+def _shared_and_partitioned(epoch: float) -> Scene:
+    since, replica = epoch - 6 * _HOUR, f"{NVIDIA}.shared"
+    large, small = "nvidia.com/mig-3g.40gb", "nvidia.com/mig-1g.10gb"
+    pods = [
+        (pod("serving/llm", {large: 1}, since, "mixed"), Load(31000, 0.72)),
+        (pod("serving/tagger", {small: 1}, since, "mixed"), Load(2400)),
+        (pod("dev/whisper", {replica: 1}, since, "mixed"), Load(3100, 0.4)),
+        (pod("dev/scratch", {replica: 1}, since, "mixed"), Load(900)),
+        (pod("dev/cuda-shell", {}, since, "mixed"), Load(700, on=uuid_of("mixed", 1))),
+    ]
+    return Scene([node("mixed", {large: 1, small: 2, replica: 4})], pods)

@@ -7,6 +7,7 @@ HOLDING = (*POD, "container", "gpu", "device")
 _WORKLOAD = ("namespace", "workload_kind", "workload")
 _NODE = ("node", "resource")
 _CARD = ("node", "gpu")
+_VENDOR = ("node", "vendor")
 _ACCOUNT = ("node", "model", "namespace")
 _SOURCE = ("source", "role", "node")
 
@@ -43,13 +44,18 @@ POD_REQUESTED = _declare(
     "pod_requested_units",
     "cluster",
     (*POD, "phase"),
-    "The scheduler's effective request. node is empty until the pod is bound. Finished pods have none.",
+    "The scheduler's effective request. node is empty until the pod is bound. Finished pods have none. "
+    "Pods that share a DRA claim have equal parts of it.",
+)
+POD_SHARED = _declare(
+    "pod_shared_units", "cluster", POD, "The same, only for a pod whose leaving would not free its shared DRA claim."
 )
 POD_STUCK = _declare(
     "pod_stuck_units",
     "cluster",
     (*POD, "state", "reason"),
-    "Units of a pod whose status alone shows it to be wasting them all: failing, init-only or overdue.",
+    "Units of a pod whose status alone shows it to be wasting them all: failing, init-only or overdue. "
+    "An allocated DRA claim that no pod has is here too, as the pod resourceclaim/NAME.",
 )
 POD_WAITING = _declare(
     "pod_waiting_seconds",
@@ -103,14 +109,28 @@ NODE_SHORTFALL = _declare(
     (*_NODE, "waiting_namespace", "waiting_workload_kind", "waiting_workload"),
     "If any holders with this many units left, a pod of the named workload would fit, CPU and memory included.",
 )
+NODE_NOT_ADVERTISED = _declare(
+    "node_not_advertised",
+    "cluster",
+    _VENDOR,
+    "1 where a node's labels show that vendor's GPUs and it offers none, unless it is cordoned or not Ready.",
+)
+SYSTEM_POD_FAILING = _declare(
+    "system_pod_failing",
+    "cluster",
+    ("node", "namespace", "pod", "reason"),
+    "1 for each failing pod on a GPU node that, by its name, is a driver, a device plugin or the like.",
+)
 
-POD_ALLOCATED = _declare("pod_allocated_units", "node", (*HOLDING, "phase"), "Units that the kubelet handed over.")
+POD_ALLOCATED = _declare(
+    "pod_allocated_units", "node", (*HOLDING, "phase"), "Units that the kubelet or a DRA claim handed over."
+)
 POD_ALLOCATED_GPUS = _declare("pod_allocated_gpus", "node", HOLDING, "The holder's share of the card.")
 POD_UTILIZATION = _declare(
     "pod_utilization_ratio",
     "node",
     (*HOLDING, "phase"),
-    "The holder's own use of the card, from 0 to 1, since the previous reading. Absent when unknown.",
+    "The holder's own use of its card or partition, from 0 to 1, since the previous reading. Absent when unknown.",
 )
 POD_MEMORY = _declare(
     "pod_memory_used_bytes", "node", HOLDING, "The holder's own memory on the card. Absent when unknown."
@@ -126,9 +146,34 @@ GPU_UTILIZATION = _declare(
     _CARD,
     "The share of time since the previous reading that the card's busiest engine (compute, encode or decode) worked.",
 )
+GPU_SM_ACTIVITY = _declare(
+    "gpu_sm_activity_ratio",
+    "node",
+    _CARD,
+    "The share of the card's multiprocessors that were busy since the previous reading. Only where it has GPM.",
+)
 GPU_MEMORY_USED = _declare("gpu_memory_used_bytes", "node", _CARD, "Memory in use on the whole card.")
 GPU_MEMORY_TOTAL = _declare("gpu_memory_total_bytes", "node", _CARD, "The card's memory.")
 GPU_POWER = _declare("gpu_power_watts", "node", _CARD, "The card's power draw.")
+GPU_PROCESSES = _declare(
+    "gpu_processes", "node", _CARD, "Processes on the card, less display servers and monitors. Absent when unknown."
+)
+GPU_FAULT = _declare(
+    "gpu_fault",
+    "node",
+    (*_CARD, "fault"),
+    "1 where the PCI bus, the driver and the device plugin disagree about a card.",
+)
+GPU_UNRESERVED_PROCESSES = _declare(
+    "gpu_unreserved_processes",
+    "node",
+    (*_CARD, "namespace", "pod", "workload_kind", "workload", "process"),
+    "Processes on a card that their pod does not hold or, with only process set, that are in no pod.",
+)
+NODE_BUS_GPUS = _declare("node_bus_gpus", "node", _VENDOR, "Cards that answer on the PCI bus.")
+NODE_DRIVER_GPUS = _declare("node_driver_gpus", "node", _VENDOR, "Cards that the driver reports. Absent when unknown.")
+NODE_HEALTHY = _declare("node_healthy_units", "node", _NODE, "Units that the kubelet can allocate, held or not.")
+NODE_HELD = _declare("node_held_units", "node", _NODE, "Units that the kubelet lists as held.")
 GPU_SECONDS = _declare(
     "gpu_seconds_total",
     "node",

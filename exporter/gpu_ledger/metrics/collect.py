@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from gpu_ledger.analysis.cluster import ClusterReport
 from gpu_ledger.analysis.node import NodeReport
+from gpu_ledger.analysis.reconcile import Reconciliation
 from gpu_ledger.analysis.tally import SUM, Tally
+from gpu_ledger.analysis.use import tenants
 from gpu_ledger.metrics import catalogue as m
-from gpu_ledger.model import Health, Pod
+from gpu_ledger.model import Card, Health, Pod
 
 
 class Sample(NamedTuple):
@@ -21,6 +23,8 @@ def cluster_samples(report: ClusterReport) -> Iterator[Sample]:
     for request in report.requests:
         labels = _pod_labels(request.pod, request.resource)
         yield Sample(m.POD_REQUESTED, (*labels, request.pod.phase), request.units)
+        if request.pod.portions and request.pod.node:
+            yield Sample(m.POD_SHARED, labels, request.units)
         if request.stuck:
             yield Sample(m.POD_STUCK, (*labels, request.stuck.state, request.stuck.reason), request.units)
     for waiting in report.waiting:
@@ -35,6 +39,10 @@ def cluster_samples(report: ClusterReport) -> Iterator[Sample]:
     for rejected in report.rejected:
         yield Sample(m.NODE_REJECTED, (rejected.node, rejected.resource), len(rejected.pods))
     yield from _tally_samples(report.tally)
+    for place in report.unadvertised:
+        yield Sample(m.NODE_NOT_ADVERTISED, place, 1)
+    for pod, reason in report.failing_system_pods:
+        yield Sample(m.SYSTEM_POD_FAILING, (pod.node, pod.namespace, pod.name, reason), 1)
     for supply in report.supplies:
         yield Sample(m.NODE_CAPACITY, (supply.node, supply.resource), supply.capacity)
         yield Sample(m.NODE_ALLOCATABLE, (supply.node, supply.resource), supply.allocatable)
@@ -56,7 +64,7 @@ def _tally_samples(tally: Tally) -> Iterator[Sample]:
 def node_samples(node: str, report: NodeReport) -> Iterator[Sample]:
     for holding in report.holdings:
         who = holding.holder
-        labels = (who.namespace, who.name, node, who.resource, *holding.workload, who.container, who.gpu, "")
+        labels = (who.namespace, who.name, node, who.resource, *holding.workload, who.container, *who.slot)
         yield Sample(m.POD_ALLOCATED, (*labels, holding.phase), holding.allocated)
         yield Sample(m.POD_ALLOCATED_GPUS, labels, holding.gpus)
         yield Sample(m.POD_UTILIZATION, (*labels, holding.phase), holding.utilization)
@@ -64,17 +72,41 @@ def node_samples(node: str, report: NodeReport) -> Iterator[Sample]:
         yield Sample(m.POD_STATE, (*labels, holding.verdict.state, holding.verdict.reason), 1)
         yield Sample(m.POD_IDLE, labels, report.idle_seconds(holding))
     for card in report.cards:
-        yield Sample(m.GPU_INFO, (node, card.uuid, card.vendor, card.model, card.driver), 1)
-        yield Sample(m.GPU_UTILIZATION, (node, card.uuid), card.utilization)
-        yield Sample(m.GPU_MEMORY_USED, (node, card.uuid), card.memory_used)
-        yield Sample(m.GPU_MEMORY_TOTAL, (node, card.uuid), card.memory_total)
-        yield Sample(m.GPU_POWER, (node, card.uuid), card.power)
+        yield from _card_samples(node, card)
+    yield from _reconciliation_samples(node, report.reconciliation)
     for (model, namespace, state), total in report.ledger.seconds.items():
         yield Sample(m.GPU_SECONDS, (node, model, namespace, state), total.value)
     for (model, namespace), total in report.ledger.busy.items():
         yield Sample(m.BUSY_SECONDS, (node, model, namespace), total.value)
     for (model, namespace, workload), total in report.ledger.wasted.items():
         yield Sample(m.WASTED_SECONDS, (node, model, namespace, *workload), total.value)
+
+
+def _card_samples(node: str, card: Card) -> Iterator[Sample]:
+    labels, parts = (node, card.uuid), card.partitions or (card,)
+    listed = all(part.answered and part.all_listed for part in parts)
+    yield Sample(m.GPU_INFO, (*labels, card.vendor, card.model, card.driver), 1)
+    yield Sample(m.GPU_UTILIZATION, labels, card.utilization)
+    yield Sample(m.GPU_SM_ACTIVITY, labels, card.sm_activity)
+    yield Sample(m.GPU_MEMORY_USED, labels, card.memory_used)
+    yield Sample(m.GPU_MEMORY_TOTAL, labels, card.memory_total)
+    yield Sample(m.GPU_POWER, labels, card.power)
+    yield Sample(m.GPU_PROCESSES, labels, len({p.pid for part in parts for p in tenants(part)}) if listed else None)
+
+
+def _reconciliation_samples(node: str, found: Reconciliation) -> Iterator[Sample]:
+    for metric, counts in (
+        (m.NODE_BUS_GPUS, found.on_bus),
+        (m.NODE_DRIVER_GPUS, found.in_driver),
+        (m.NODE_HEALTHY, found.healthy),
+        (m.NODE_HELD, found.held),
+    ):
+        yield from (Sample(metric, (node, name), count) for name, count in counts.items())
+    for gpu, fault in found.faults.items():
+        yield Sample(m.GPU_FAULT, (node, gpu, fault), 1)
+    for who, count in found.intruders.items():
+        labels = node, who.gpu, who.namespace, who.pod, *who.workload, who.process
+        yield Sample(m.GPU_UNRESERVED_PROCESSES, labels, count)
 
 
 def health_samples(role: str, node: str, sources: Iterable[Health]) -> Iterator[Sample]:

@@ -9,17 +9,18 @@ import msgspec
 
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.errors import LedgerError
-from gpu_ledger.model import Cluster, Health, Node, Pod, Queued, ScaleUp
+from gpu_ledger.model import Cluster, Dra, Health, Node, Pod, Queued, ScaleUp
 from gpu_ledger.sources.documents import read_text
 from gpu_ledger.sources.dump_formats import Object, objects
 from gpu_ledger.sources.health import Monitor
-from gpu_ledger.sources.kubernetes import kueue
+from gpu_ledger.sources.kubernetes import dra, kueue
 from gpu_ledger.sources.kubernetes.autoscalers import decode_scale_up
 from gpu_ledger.sources.kubernetes.decode import UndecodableError, decode_node
 from gpu_ledger.sources.kubernetes.pods import decode_pod
 
 MAX_MIB = 1024
 _ADVICE = "Make a dump with: kubectl get nodes,pods -A -o json"
+_DRA_ADVICE = f"If the cluster has any, add to the kinds: {','.join(k.plural for k in dra.KINDS.values())}"
 _PHASES = ("Pending", "Running", "Succeeded", "Failed", "Unknown")
 _HEARTBEAT = 6 * 60  # a Ready node writes its status every five minutes
 
@@ -37,8 +38,9 @@ class Dump:
         decoders: dict[tuple[str, str], Callable[[bytes], object]] = {
             ("", "Node"): decode_node,
             ("", "Pod"): partial(decode_pod, resources=resources),
-            ("", "Event"): decode_scale_up,
+            ("", "Event"): lambda raw: decode_scale_up(raw) or dra.decode_warning(raw),
             (kueue.GROUP, "Workload"): partial(kueue.decode_queued, resources=resources),
+            **{(dra.GROUP, name.capitalize()): kind.decode for name, kind in dra.KINDS.items()},
         }
         self._found: dict[tuple[str, str, str], tuple[int, object]] = {}
         for source in dict.fromkeys(sources):
@@ -61,7 +63,15 @@ class Dump:
         if not nodes:
             raise LedgerError(f"{names}: there are no nodes in it. {_ADVICE}")
         self.gaps = [f"{names}: {gap}. {_ADVICE}" for gap in _gaps(nodes, pods)]
-        self._cluster = Cluster(nodes, pods, scale_ups=self._all(ScaleUp), queued=self._all(Queued))
+        claims = dra.gather(self._all(object))
+        if any(pod.claims for pod in pods) or claims.slices:
+            kinds = {"resourceclaims": claims.claims, "resourceslices": claims.slices, "deviceclasses": claims.classes}
+            absent = [kind for kind, found in kinds.items() if not found]
+            if len(absent) == len(kinds):  # no claim can be called missing on such evidence
+                claims = Dra(current=False)
+            if absent and any(pod.claims for pod in pods):
+                self.gaps.append(f"{names}: it has pods with DRA claims, and no {' or '.join(absent)}. {_DRA_ADVICE}")
+        self._cluster = Cluster(nodes, pods, scale_ups=self._all(ScaleUp), queued=self._all(Queued), dra=claims)
         self.taken = _taken(self._cluster, time.time())
         self._now = self.taken or time.time()
         self._monitor = Monitor("dump")

@@ -43,6 +43,10 @@ def _reply_types() -> dict[str, Any]:
     return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
 
 
+def _devices(groups: Any) -> list[Device]:
+    return [Device(group.resource_name, device_id) for group in groups for device_id in group.device_ids]
+
+
 class Kubelet:
     def __init__(self, path: Path, resources: GpuResources, timeout: float) -> None:
         self._path = path
@@ -58,7 +62,7 @@ class Kubelet:
 
     def read(self) -> Allocations | None:
         try:
-            allocations = Allocations(self._assigned(), self._offered())
+            allocations = self._allocations()
         except (grpc.RpcError, DecodeError) as error:
             self.close()  # a restarted kubelet makes a new socket
             self._monitor.failed(self._explain(error))
@@ -71,31 +75,32 @@ class Kubelet:
             self._channel.close()
             self._channel = None
 
-    def _assigned(self) -> tuple[Assignment, ...]:
-        assigned = (
+    def _allocations(self) -> Allocations:
+        # As keys, because a device is listed once for each NUMA node that it is on.
+        held = dict.fromkeys(
             Assignment(pod.namespace, pod.name, container.name, device)
             for pod in self._call("List").pod_resources
             for container in pod.containers
-            for device in self._gpus(container.devices)
+            for device in _devices(container.devices)
         )
-        return tuple(dict.fromkeys(assigned))  # a device is listed once for each NUMA node it is on
+        healthy = self._healthy()
+        everything = {found.device for found in held}.union(healthy or ())
+        others = frozenset(device for device in everything if device.resource not in self._resources)
+        return Allocations(
+            assigned=tuple(found for found in held if found.device not in others),
+            offered=None if healthy is None else frozenset(healthy) - others,
+            others=others,
+            monitors=frozenset((a.namespace, a.pod) for a in held if a.device.resource.endswith("monitoring")),
+        )
 
-    def _offered(self) -> frozenset[Device] | None:
+    def _healthy(self) -> list[Device] | None:
         try:
-            return frozenset(self._gpus(self._call("GetAllocatableResources").devices))
+            return _devices(self._call("GetAllocatableResources").devices)
         except grpc.RpcError as error:
             # Before 1.28 the method can be switched off, which the kubelet reports as UNKNOWN.
             if error.code() in (grpc.StatusCode.UNIMPLEMENTED, grpc.StatusCode.UNKNOWN):
                 return None
             raise
-
-    def _gpus(self, groups: Any) -> list[Device]:
-        return [
-            Device(group.resource_name, device_id)
-            for group in groups
-            if group.resource_name in self._resources
-            for device_id in group.device_ids
-        ]
 
     def _call(self, method: str) -> Any:
         if self._channel is None:

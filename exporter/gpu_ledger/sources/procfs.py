@@ -1,19 +1,75 @@
-"""Which pod a process belongs to, from its cgroup."""
+"""The host's /proc: which pod a process belongs to, and which DRM nodes it has open."""
 
+import os
 import re
+import time
 from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
 
 from gpu_ledger.model import HOST
 
 # The systemd cgroup driver writes a UID's dashes as underscores. A static pod's UID has neither.
 _POD = re.compile(r"[/-]pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}|[0-9a-f]{32})(?![0-9a-f])")
+_DRM_NODE = re.compile(r"/dev/dri/((?:card|renderD)[0-9]+)")
+_RESCAN = 30  # seconds, for a process that is unlikely to open a card
+_REMEMBERED = 15  # seconds that an exited process is still known for, since the driver reports its last work late
+NO_HOST_PIDS = (
+    "no process outside the agent's own pod is in sight, so work cannot be traced to pods. Run the agent with "
+    "hostPID: true, or give the host's /proc with --proc-root."
+)
+_DENIED = (
+    "permission denied on other pods' files in /proc. Run the agent as user 0 with the capabilities SYS_PTRACE and "
+    "DAC_READ_SEARCH."
+)
 
 
-def owner_of(proc_root: Path, pid: int) -> str | None:
-    try:
-        return parse_cgroups((proc_root / str(pid) / "cgroup").read_text(errors="replace"))
-    except OSError:
-        return None  # it has exited, or is in another PID namespace
+class Procfs:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._known: dict[int, tuple[str | None, str, float]] = {}
+        self._pruned = 0.0
+        self._sees_host = False
+
+    def identify(self, pid: int) -> tuple[str | None, str]:
+        """Its owner and its name."""
+        now = time.monotonic()
+        if now - self._pruned > _REMEMBERED:
+            self._known = {pid: known for pid, known in self._known.items() if now - known[2] <= _REMEMBERED}
+            self._pruned = now
+        if (cgroups := self._text(f"{pid}/cgroup")) is not None:
+            owner = parse_cgroups(cgroups)
+            self._known[pid] = owner, ((owner and self._text(f"{pid}/comm")) or "").strip(), now
+        return self._known.get(pid, (None, "", 0))[:2]  # it has exited, or is in another PID namespace
+
+    def owner(self, pid: int | str) -> str | None:
+        return parse_cgroups(self._text(f"{pid}/cgroup") or "")
+
+    def pids(self) -> dict[int, int]:
+        """Each with a number that changes when the PID is reused."""
+        try:
+            with os.scandir(self.root) as entries:
+                return {int(entry.name): entry.inode() for entry in entries if entry.name.isdecimal()}
+        except OSError:
+            return {}
+
+    def sees_host(self) -> bool:
+        """The kernel's threads are in sight or, where the node is itself a container, other pods are."""
+        if not self._sees_host:
+            ours = (None, HOST, self.owner("self"))
+            kernel = (self._text("2/comm") or "").strip() == "kthreadd"
+            self._sees_host = kernel or any(self.owner(pid) not in ours for pid in self.pids())
+        return self._sees_host
+
+    def fdinfo(self, pid: int, fd: str) -> str | None:
+        return self._text(f"{pid}/fdinfo/{fd}")
+
+    def _text(self, path: str) -> str | None:
+        try:
+            return (self.root / path).read_text(errors="replace")
+        except OSError:
+            return None
 
 
 def parse_cgroups(text: str) -> str | None:
@@ -23,3 +79,61 @@ def parse_cgroups(text: str) -> str | None:
     paths = {line.split(":", 2)[-1] for line in text.splitlines()}
     # "/" is the agent's own container: without the host's PID namespace, a host PID can collide with one of ours.
     return HOST if paths - {"/", ""} and "kubepods" not in text else None
+
+
+class DrmFile(NamedTuple):
+    pid: int
+    fd: str
+    node: str
+    watched: bool  # the previous scan would have found it, had it been open
+
+
+class _Scanned(Struct):
+    inode: int
+    at: float
+    in_pod: bool
+    likely: bool
+    files: dict[str, str]
+    denied: bool
+
+
+class DrmFiles:
+    """Listing every descriptor on a node is costly. Only pods that can see /dev/dri are looked at every time."""
+
+    def __init__(self, procfs: Procfs) -> None:
+        self._procfs = procfs
+        self._scanned: dict[int, _Scanned] | None = None
+        self.problem = ""
+
+    def scan(self) -> list[DrmFile]:
+        """Pods' first, so that a descriptor shared with the host counts as the pod's."""
+        now, scanned, files = time.monotonic(), {}, []
+        for pid, inode in self._procfs.pids().items():
+            last = (self._scanned or {}).get(pid)
+            last = last if last and last.inode == inode else None
+            if last and not last.likely and now - last.at < _RESCAN:
+                scanned[pid] = last
+                continue
+            scanned[pid] = found = self._look(pid, inode, now, new=last is None)
+            watched = self._scanned is not None and (last is None or last.likely)
+            files += [DrmFile(pid, fd, node, watched) for fd, node in found.files.items()]
+        self._scanned = scanned
+        denied = any(found.denied and found.in_pod for found in scanned.values())
+        self.problem = NO_HOST_PIDS if not self._procfs.sees_host() else _DENIED if denied else ""
+        return sorted(files, key=lambda file: (not scanned[file.pid].in_pod, file))
+
+    def _look(self, pid: int, inode: int, now: float, *, new: bool) -> _Scanned:
+        folder, files, denied = f"{self._procfs.root}/{pid}", {}, False
+        try:
+            for fd in os.listdir(f"{folder}/fd"):  # noqa: PTH208 (this is the agent's hottest loop)
+                try:
+                    if found := _DRM_NODE.fullmatch(os.readlink(f"{folder}/fd/{fd}")):  # noqa: PTH115
+                        files[fd] = found[1]
+                except FileNotFoundError:
+                    continue
+        except OSError as error:
+            denied = isinstance(error, PermissionError)
+        in_pod = self._procfs.owner(pid) not in (None, HOST)
+        # A new process may still be on its way into its container.
+        likely = new or bool(files) or (in_pod and os.access(f"{folder}/root/dev/dri", os.F_OK))
+        return _Scanned(inode, now, in_pod, likely, files, denied)

@@ -10,7 +10,7 @@ from gpu_ledger.analysis.messages import Topic, remarks
 from gpu_ledger.analysis.standing import Standing
 from gpu_ledger.analysis.survey import Survey, Wait
 from gpu_ledger.model import Cause, Taint
-from gpu_ledger.views import words
+from gpu_ledger.views import claims, words
 from gpu_ledger.views.rows import node_conditions
 
 
@@ -42,7 +42,7 @@ def _cause(cause: Cause, found: Explanation, survey: Survey) -> str:
             ago = words.duration(max(survey.view.now - demand.scale_up.at, 0))
             return f'An autoscaler said {ago} ago that it is adding a node for it: "{demand.scale_up.message}".'
         case Cause.CLAIM:
-            return "One of its DRA claims is missing, or cannot be allocated."
+            return claims.conclusion(wait, survey)
         case Cause.PLACEMENT:
             where = _example(fleet.select(fleet.with_room(eligible, wait.pod)))
             return f"There is room for it on {where}, but the scheduler objects: {objections(wait)}."
@@ -104,7 +104,7 @@ def nearest_room(found: Explanation) -> Room:
     about = {
         Cause.UNHEALTHY: lambda room: (
             lacking(wait.pod, room).keys() == {resource}
-            and room.free(resource) + room.unhealthy(resource) >= wait.units
+            and room.free(resource) + room.unhealthy(resource) >= wait.pod.requests.get(resource, 0)
         ),
         Cause.NODE_UNAVAILABLE: lambda room: any(taint.key in UNAVAILABLE for taint in _barring(room, wait)),
     }.get(found.obstacle, bool)

@@ -1,20 +1,26 @@
 """What else the reader should know about a wait, a sentence at a time."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from gpu_ledger.analysis.alternatives import NO_ELIGIBLE_NODE, Alternative, Change, beside_the_point
+from gpu_ledger.analysis.dra.needs import MATCHING
 from gpu_ledger.analysis.explain import Explanation, is_old_replica
 from gpu_ledger.analysis.fit import Room, footprint, lacking
-from gpu_ledger.analysis.hardware import model_of, vendor_of
+from gpu_ledger.analysis.hardware import model_of
 from gpu_ledger.analysis.messages import Remark, Topic, remarks
+from gpu_ledger.analysis.resources import vendor_of
 from gpu_ledger.analysis.survey import Survey, Wait
 from gpu_ledger.analysis.system_pods import failing_gpu_pods
 from gpu_ledger.model import Cause
 from gpu_ledger.views import words
+from gpu_ledger.views.claims import claim_details
 from gpu_ledger.views.conclusions import nearest_room, objections, taints_in_words
+from gpu_ledger.views.faults import findings
 from gpu_ledger.views.rows import node_conditions
 
 _FURTHEST_LOOK = 50  # nodes, for failing system pods
+_MOST_FAULTS = 3
 
 
 def details(found: Explanation, survey: Survey) -> Iterator[str]:
@@ -39,13 +45,15 @@ def details(found: Explanation, survey: Survey) -> Iterator[str]:
                 yield f"The largest requests on {room.node.name} are {words.listing(named)}."
     if usable := demand.reach.eligible & demand.fleet.offered(resource).at_least(wait.units):
         for name, asked in sorted(footprint(pod).items()):
-            if not usable & demand.fleet.offered(name).at_least(asked):
+            if not name.startswith(MATCHING) and not usable & demand.fleet.offered(name).at_least(asked):
                 yield f"None of its GPU nodes has {words.amount(name, asked)}, even when empty."
     if cause in (Cause.UNHEALTHY, Cause.NOT_ADVERTISED):
         for room in found.rooms[:_FURTHEST_LOOK]:
             yield from failing_there(room, survey)
     if cause is Cause.EXHAUSTED and not found.reclaim and demand.fleet.offered(resource).total(usable) == 1:
-        yield "To share one card between pods, its device plugin must offer it more than once."
+        how = "its device plugin must offer it more than once" if "/" in resource else "they must name the same claim"
+        yield f"To share one card between pods, {how}."
+    yield from claim_details(found, survey)
     offering = (demand.reach.eligible & demand.fleet.offering(resource)).bit_count()
     short = sum(r.nodes or 0 for r in remarks(wait.message) if (r.topic, r.subject) == (Topic.RESOURCE, resource))
     if 0 < offering < short and not demand.reach.eligible & demand.fleet.free(resource).at_least(wait.units):
@@ -58,6 +66,8 @@ def details(found: Explanation, survey: Survey) -> Iterator[str]:
 def failing_there(room: Room, survey: Survey) -> Iterator[str]:
     if failing := [f"{words.path(pod)} ({reason})" for pod, _, reason in failing_gpu_pods(room, survey.view.now)]:
         yield f"Failing on {room.node.name}: {words.listing(failing, 5)}."
+    faults = survey.view.usage.faults.get(room.node.name, {}) if survey.view.usage else {}
+    yield from (f"The agent on {room.node.name} says: {text}" for text in islice(findings(faults, ()), _MOST_FAULTS))
 
 
 def _spared(found: Explanation) -> Iterator[str]:
@@ -102,7 +112,8 @@ def alternative(found: Alternative, wait: Wait) -> str:
             return f"Widen its selector or affinity: {free}{model}.{behind}"
         case Change.OTHER_RESOURCE:
             caveat = "" if vendor_of(found.resource) == vendor_of(wait.resource) else ", if it can use that vendor's"
-            return f"Ask for {found.resource} instead{caveat}: {free}."
+            what = found.resource if "/" in found.resource else f"the DRA class {found.resource}"
+            return f"Ask for {what} instead{caveat}: {free}."
         case Change.FEWER_UNITS:
             return f"Ask for {room.free(found.resource)} instead of {wait.units}: that fits on {node.name}."
 

@@ -9,6 +9,7 @@ from gpu_ledger.analysis.explain import Explainer, Explanation
 from gpu_ledger.analysis.survey import Survey
 from gpu_ledger.analysis.waits import waited
 from gpu_ledger.model import Pod, Queued
+from gpu_ledger.views.claims import claim_rows
 from gpu_ledger.views.commands import Commands
 from gpu_ledger.views.pod_answers import pod_answer, rejected_answer
 from gpu_ledger.views.rows import QueuedRow, Step, basis, queued_rows
@@ -37,6 +38,7 @@ class Answers:
                 **shared,
                 "waiting_seconds": int(waited(pod, now)),
                 "scheduler_message": pod.scheduler_message,
+                "claims": claim_rows(pod, found.wait.resource, self._survey),
             }
             for found in self.waiting
             for shared in [msgspec.structs.asdict(self.answer(found))]

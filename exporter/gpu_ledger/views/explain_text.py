@@ -32,7 +32,7 @@ def write_explanation(page: Page, answers: Answers, most: int | None) -> None:
         for text in (rejected.summary, *rejected.details):
             page.say(text)
         _write_steps(page, rejected.next_steps)
-    _left_out(page, len(answers.rejected), most, "node that rejects pod")
+    _left_out(page, len(answers.rejected), most, "rejecting node")
 
     if answers.queued:
         page.gap()

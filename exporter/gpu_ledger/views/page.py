@@ -1,5 +1,6 @@
 """Text laid out for a terminal or a pipe. No name or command is ever cut or broken, so each can be copied."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,11 +16,13 @@ from gpu_ledger.views.words import printable
 _PIPE_WIDTH = 80
 _PROSE_WIDTH = 100
 _GAP = 2
+_NUMBER = re.compile(r"[0-9]+(\.[0-9]+)?%?|\??")
 # Colour only ever repeats what the words say.
 _STATE_STYLES = {
     State.ACTIVE: "green",
     State.FAILING: "red",
     State.INIT_ONLY: "red",
+    State.NO_POD: "red",
     State.UNRESERVED_USE: "magenta",
     State.UNAVAILABLE: "magenta",
     State.FREE: "cyan",
@@ -37,7 +40,7 @@ class Heading(NamedTuple):
     text: str
 
 
-Row = Sequence[str | int | Cell | None]  # None is unknown
+Row = Sequence[str | float | Cell | None]  # None is unknown
 
 
 def state_cell(state: State) -> Cell:
@@ -81,7 +84,7 @@ class Page:
         """Columns with nothing in them are left out. The last `tail` may go on to a second line."""
         body = [[_cell(value) for value in row] for row in rows if not isinstance(row, Heading)]
         used = [column for column in range(len(header)) if any(row[column].text for row in body)]
-        numeric = [all(row[c].text.removesuffix("%").isdecimal() or row[c].text in "?" for row in body) for c in used]
+        numeric = [all(_NUMBER.fullmatch(row[c].text) for row in body) for c in used]
         widths = [max(len(header[c]), *(cell_len(row[c].text) for row in body)) for c in used]
         fixed = range(sum(column < len(header) - tail for column in used))
         if self._fold and fixed and sum(widths[c] + _GAP for c in fixed) > self._width:
@@ -120,7 +123,7 @@ class Page:
         self._lines.append(line)
 
 
-def _cell(value: str | int | Cell | None) -> Cell:
+def _cell(value: str | float | Cell | None) -> Cell:
     if isinstance(value, Cell):
         return Cell(printable(value.text), value.style)
     return Cell("?" if value is None else printable(str(value)))

@@ -24,6 +24,8 @@ class RejectedAnswer(Struct, frozen=True):
     offered: int | None
     reserved: int | None
     available: int | None
+    healthy: int | None  # what the kubelet says now, through the agent
+    cards: Sequence[str]
     summary: str
     details: Sequence[str]
     next_steps: Sequence[Step]
@@ -52,13 +54,22 @@ def rejected_answer(found: Rejections, survey: Survey, run: Commands) -> Rejecte
         summary += "." if found.available is None else f"; the kubelet said that it could allocate {found.available}."
     owners = list(dict.fromkeys(words.workload(pod.namespace, pod.workload) for pod in found.pods))
     details = [f"Affected: {words.listing(owners)}.", f'The kubelet said ({found.reason}): "{found.message}"']
+    usage = survey.view.usage
+    healthy = usage.healthy.get((found.node, found.resource)) if usage else None
+    cards = [f"{card.uuid} ({card.model})" for card in usage.cards.get(found.node, ())] if usage else []
+    if healthy is not None:
+        details.append(f"Asked by the agent, the kubelet has {healthy} healthy, held or not.")
+    if cards:
+        details.append(f"The node's cards are {words.listing(cards, 8)}.")
     if room is None:
         step = Step(f"Check that {found.node} still exists.", [run.kubectl("describe", f"node/{found.node}")])
     else:
         details += failing_there(room, survey)
         step = look_at_plugin(room, found.resource, survey, run)
     offered, reserved = (supply.offered, supply.reserved) if supply else (None, None)
-    return RejectedAnswer(found.node, found.resource, offered, reserved, found.available, summary, details, [step])
+    return RejectedAnswer(
+        found.node, found.resource, offered, reserved, found.available, healthy, cards, summary, details, [step]
+    )
 
 
 def pod_answer(pod: Pod, survey: Survey, run: Commands) -> PodAnswer:
@@ -71,7 +82,9 @@ def pod_answer(pod: Pod, survey: Survey, run: Commands) -> PodAnswer:
         summary = (
             f"It is not waiting. It holds {words.listing([f'{r.units} {r.resource}' for r in holds])} on {pod.node}"
         )
-        summary += ", and wastes all of that." if reclaimable else "."
+        summary += (
+            ", and wastes all of that." if reclaimable else ", in a claim that it shares." if pod.portions else "."
+        )
     elif pod.finished:
         summary = f"It has finished ({pod.phase}), and holds no GPU."
     elif pod.scheduling is None:
@@ -79,9 +92,9 @@ def pod_answer(pod: Pod, survey: Survey, run: Commands) -> PodAnswer:
     elif pod.deadline is not None:
         summary = "It was deleted before it was scheduled."
     else:
-        claims = "DRA claims" in pod.scheduling.unchecked
+        unread = pod.claims and not survey.view.cluster.dra.current
         summary = "It is not scheduled, and asks for no GPU by a name that is known here. "
-        summary += "Its DRA claims are not read." if claims else "--gpu-resource adds a name."
+        summary += "Its DRA claims could not be read." if unread else "--gpu-resource adds a name."
         summary += f' The scheduler says: "{pod.scheduling.message}"' if pod.scheduling.message else ""
         steps = [Step("Read the scheduler's Events.", [run.on_pod("describe", pod)])]
     return PodAnswer(pod.namespace, pod.name, summary, holds, steps)

@@ -37,12 +37,12 @@ class HolderRow(Struct, frozen=True):
     workload_kind: str
     workload: str
     resource: str
-    units: int
+    units: float
     state: State
     reason: str
     state_seconds: int | None
     held_seconds: int | None
-    wasted_units: int
+    wasted_units: float
     reclaimable: bool
 
 
@@ -76,18 +76,20 @@ def supply_row(room: Room, resource: str, survey: Survey) -> SupplyRow:
 
 def holder_row(held: Standing, resource: str, *, reclaimable: bool) -> HolderRow:
     pod, verdict = held.pod, held.summary.verdict
+    # Under DRA it may have asked for these devices by another class.
+    wasting = (s for s in held.shares if s.verdict.wasting and (s.resource == resource or resource not in pod.gpus))
     return HolderRow(
         pod.namespace,
         pod.name,
         pod.node,
         *pod.workload,
         resource=resource,
-        units=pod.gpus[resource],
+        units=words.tidy(pod.units(resource)) if resource in pod.gpus else pod.requests[resource],
         state=verdict.state,
         reason=verdict.reason,
         state_seconds=whole(held.summary.seconds),
         held_seconds=whole(held.held_seconds),
-        wasted_units=sum(share.units for share in held.shares if share.resource == resource and share.verdict.wasting),
+        wasted_units=words.tidy(sum(share.units for share in wasting)),
         reclaimable=reclaimable,
     )
 

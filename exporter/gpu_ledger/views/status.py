@@ -1,7 +1,7 @@
 """The answer of `status`: each node's GPUs and their holders, and who waits."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -14,6 +14,8 @@ from gpu_ledger.analysis.standing import Standing
 from gpu_ledger.analysis.survey import Survey
 from gpu_ledger.analysis.waits import waited
 from gpu_ledger.model import IDLE, Card, State
+from gpu_ledger.views import words
+from gpu_ledger.views.faults import findings_on
 from gpu_ledger.views.rows import SupplyRow, basis, node_conditions, queued_rows, supply_row, whole
 from gpu_ledger.views.subject import in_namespaces
 
@@ -28,11 +30,13 @@ class GpuRow(Struct, frozen=True, kw_only=True):
     """A container's hold on a card, or units that nobody holds."""
 
     gpu: str = ""
+    device: str = ""
     namespace: str = ""
     pod: str = ""
     container: str = ""
     resource: str
-    units: int
+    units: float
+    gpus: float | None = None
     state: State
     reason: str = ""
     wasting: bool = False
@@ -48,6 +52,7 @@ class NodeStatus(Struct, frozen=True):
     conditions: Sequence[str]
     resources: Sequence[SupplyRow]
     gpus: Sequence[GpuRow]
+    findings: Sequence[str]
 
 
 class Status:
@@ -89,15 +94,18 @@ class Status:
     def _node(self, name: str, holders: Sequence[Standing]) -> NodeStatus | None:
         survey, filters = self._survey, self.filters
         room = survey.rooms.get(name)
-        cards = survey.view.usage.cards.get(name, ()) if survey.view.usage else ()
+        usage = survey.view.usage
+        cards = usage.cards.get(name, ()) if usage else ()
+        intruded = {found.gpu for found in usage.intruders.get(name, ())} if usage else set()
         supplies = _supplies(room, survey) if room else []
         rows = [row for held in holders for row in _held_rows(held)]
-        rows = list(filter(self._wanted, (*rows, *_unheld_rows(supplies, cards, rows))))
+        rows = list(filter(self._wanted, (*rows, *_unheld_rows(supplies, cards, intruded, rows))))
         has_gpus = supplies or cards or filters.nodes or (room and shows_gpus(room.node))
         if not rows and (filters.namespaces or filters.states or not has_gpus):
             return None
         model = ", ".join(dict.fromkeys(card.model for card in cards)) or (model_of(room.node) if room else "")
-        return NodeStatus(name, model, node_conditions(room.node) if room else ["not in sight"], supplies, rows)
+        conditions = node_conditions(room.node) if room else ["not in sight"]
+        return NodeStatus(name, model, conditions, supplies, rows, findings_on(name, usage))
 
     def _wanted(self, row: GpuRow) -> bool:
         filters = self.filters
@@ -121,7 +129,9 @@ def _held_rows(held: Standing) -> Iterator[GpuRow]:
             pod=held.pod.name,
             container=share.container,
             resource=share.resource,
-            units=share.units,
+            units=words.tidy(share.units),
+            device=share.device,
+            gpus=share.gpus,
             state=share.verdict.state,
             reason=share.verdict.reason,
             wasting=share.verdict.wasting,
@@ -132,7 +142,9 @@ def _held_rows(held: Standing) -> Iterator[GpuRow]:
         )
 
 
-def _unheld_rows(supplies: Sequence[SupplyRow], cards: Sequence[Card], held: Sequence[GpuRow]) -> Iterator[GpuRow]:
+def _unheld_rows(
+    supplies: Sequence[SupplyRow], cards: Sequence[Card], intruded: Collection[str], held: Sequence[GpuRow]
+) -> Iterator[GpuRow]:
     taken = {row.gpu for row in held}
     spare = [card for card in cards if card.uuid not in taken]
     for supply in supplies:
@@ -143,7 +155,7 @@ def _unheld_rows(supplies: Sequence[SupplyRow], cards: Sequence[Card], held: Seq
                     gpu=card.uuid,
                     resource=supply.resource,
                     units=1,
-                    state=State.UNRESERVED_USE if card.utilization else State.FREE,
+                    state=State.UNRESERVED_USE if card.utilization or card.uuid in intruded else State.FREE,
                     utilization=card.utilization,
                     memory_bytes=card.memory_used,
                 )

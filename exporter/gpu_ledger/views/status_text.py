@@ -1,6 +1,6 @@
 """The answer of `status` as a page."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 
 from gpu_ledger.model import State
@@ -21,14 +21,19 @@ def write_status(page: Page, status: Status, run: Commands) -> None:
         page.say(text)
     page.gap()
     # Where each row is one card, a column of ones says nothing.
-    units = any(row.units > 1 or not row.gpu for row in rows)
+    units = any(row.units != 1 or not row.gpu for row in rows)
     body: list[Row | Heading] = []
     for node in status.nodes:
         body += [
             Heading(_heading(node)),
             *(_row(row, node, units=units, usage=status.basis.usage) for row in node.gpus),
         ]
-    page.table(("GPU", "HOLDER", "UNITS", "RESOURCE", "STATE", "FOR", "HELD", "USE", "MEMORY", "NOTE"), body, tail=1)
+    header = "GPU", "HOLDER", "UNITS", "SHARE", "RESOURCE", "STATE", "FOR", "HELD", "USE", "MEMORY", "NOTE"
+    page.table(header, body, tail=1)
+    if amiss := [f"{node.node}: {text}" for node in status.nodes for text in node.findings]:
+        page.gap()
+    for text in amiss:
+        page.say(text, "red")
     if not status.basis.usage and any(row.state is State.UNKNOWN for row in rows):
         page.gap()
         page.say("Without usage from Prometheus (--prometheus-url), a running holder is unknown.")
@@ -53,11 +58,11 @@ def write_status(page: Page, status: Status, run: Commands) -> None:
 
 def _totals(rows: list[GpuRow]) -> Iterator[str]:
     for resource in sorted({row.resource for row in rows}):
-        units: Counter[str] = Counter()
+        units: defaultdict[str, float] = defaultdict(float)
         for row in rows:
             if row.resource == resource:
                 units[row.state] += row.units
-        yield f"{resource}: " + ", ".join(f"{units[state]:,} {state}" for state in State if units[state])
+        yield f"{resource}: " + ", ".join(f"{words.tidy(units[state]):,} {state}" for state in State if units[state])
 
 
 def _heading(node: NodeStatus) -> str:
@@ -76,7 +81,8 @@ def _row(row: GpuRow, node: NodeStatus, *, units: bool, usage: bool) -> Row:
         row.gpu.removeprefix("GPU-")[:_SHORT_UUID] if row.gpu.startswith("GPU-") else row.gpu,
         f"{row.namespace}/{row.pod}" if row.pod else "-",
         row.units if units else "",
-        row.resource.partition("/")[2] if len(node.resources) > 1 else "",
+        f"{row.gpus:.0%}" if row.gpus and row.gpus < 1 else "",
+        row.resource.rpartition("/")[2] if len(node.resources) > 1 else "",
         state_cell(row.state),
         words.duration(row.state_seconds),
         "" if usage else words.duration(row.held_seconds),

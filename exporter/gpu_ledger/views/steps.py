@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 
+from gpu_ledger.analysis.dra.needs import Gap
 from gpu_ledger.analysis.explain import Explanation
 from gpu_ledger.analysis.fit import Room
 from gpu_ledger.analysis.release import How, Release, releases
@@ -10,6 +11,7 @@ from gpu_ledger.analysis.survey import Survey
 from gpu_ledger.analysis.system_pods import device_plugin, failing_gpu_pods
 from gpu_ledger.model import Cause, Pod, State
 from gpu_ledger.views import words
+from gpu_ledger.views.claims import claim_rows
 from gpu_ledger.views.commands import Commands, patch
 from gpu_ledger.views.conclusions import nearest_room, untolerated
 from gpu_ledger.views.rows import Step, node_conditions
@@ -50,6 +52,12 @@ def _release(release: Release, run: Commands) -> Step:
         case How.DELETE:
             return Step(
                 f"Delete {words.path(pod)}. It has no owner, so it will not come back.", [run.on_pod("delete", pod)]
+            )
+        case How.DELETE_CLAIM:
+            return Step(
+                f"The claim {pod.namespace}/{pod.workload.name} is allocated, and no running pod has it. Unless "
+                "a pod is about to start with it, delete it.",
+                [run.kubectl("delete", pod.name, namespace=pod.namespace)],
             )
         case How.FORCE:
             return Step(
@@ -104,9 +112,7 @@ def _for_cause(found: Explanation, survey: Survey, run: Commands) -> Step:
         case Cause.PROVISIONING:
             return Step("Wait for the new node.", [run.kubectl("get", "nodes", "--watch")])
         case Cause.CLAIM:
-            return Step(
-                "See which claim, and why.", [run.kubectl("describe", "resourceclaims", namespace=pod.namespace)]
-            )
+            return _for_claim(found, survey, run)
         case Cause.OTHER_RESOURCE:
             node = nearest_room(found).node.name
             return Step(f"Ask for less, or move other pods off {node}.", [run.kubectl("describe", f"node/{node}")])
@@ -154,6 +160,23 @@ def _for_cause(found: Explanation, survey: Survey, run: Commands) -> Step:
                 [run.ours("status", f"--node={found.rooms[0].node.name}")],
             )
     return Step("Read its rules and the scheduler's Events.", [run.on_pod("describe", pod)])
+
+
+def _for_claim(found: Explanation, survey: Survey, run: Commands) -> Step:
+    pod = found.wait.pod
+    rows = claim_rows(pod, found.wait.resource, survey)
+    if not rows or any(row.missing and row.missing is not Gap.NO_CLASS for row in rows):
+        listing = run.kubectl("get", "resourceclaims,resourceclaimtemplates", namespace=pod.namespace)
+        return Step("See which claims there are, and the pod's Events.", [listing, run.on_pod("describe", pod)])
+    claims = [
+        run.kubectl("describe", f"resourceclaim/{name}", namespace=pod.namespace)
+        for name in sorted({r.claim for r in rows})
+    ]
+    kind = "deviceclasses" if any(row.missing for row in rows) else "resourceslices"
+    return Step(
+        "Compare the claim with what is published. A claim cannot be edited: make it, or its template, anew.",
+        [*claims, run.kubectl("get", kind, "-o", "yaml")],
+    )
 
 
 def look_at_plugin(room: Room, resource: str, survey: Survey, run: Commands) -> Step:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from gpu_ledger.analysis.dra.needs import MATCHING
 from gpu_ledger.model import Pod, Taint, Workload
 
 
@@ -27,6 +28,12 @@ def taint(found: Taint) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def tidy(units: float) -> float:
+    """A whole number as one, and a part of a shared unit to two places."""
+    rounded = round(units, 2)
+    return int(rounded) if rounded == int(rounded) else rounded
 
 
 def listing(names: Sequence[str], most: int = 3) -> str:
@@ -60,5 +67,7 @@ def amount(resource: str, number: int) -> str:
         return f"{number // 1000} CPU" if number % 1000 == 0 else f"{number}m CPU"
     if resource == "pods":
         return count(number, "pod slot")
+    if resource.startswith(MATCHING):
+        return count(number, "matching device")
     in_bytes = resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
     return f"{size(number) if in_bytes else number} {resource}"

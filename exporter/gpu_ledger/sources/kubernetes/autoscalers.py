@@ -6,7 +6,7 @@ import msgspec
 
 from gpu_ledger.model import ScaleUp
 from gpu_ledger.sources.kubernetes import schema
-from gpu_ledger.sources.kubernetes.decode import Json, decoding, seconds
+from gpu_ledger.sources.kubernetes.decode import Json, decoding, last_seen
 
 # A field selector has no "or". One watch that leaves out the bulk costs the server less than one for each reason.
 _BULK = ("Scheduled", "Pulling", "Pulled", "Created", "Started", "Killing", "BackOff", "AddedInterface")
@@ -21,8 +21,7 @@ def decode_scale_up(raw: Json) -> ScaleUp | None:
         event = _EVENTS.decode(raw)
     message, pod = event.message or "", event.involved_object
     coming = event.reason == "TriggeredScaleUp" or (event.reason == "Nominated" and bool(_NEW_MACHINE.search(message)))
-    repeated = event.series.last_observed_time if event.series else None
-    at = seconds(repeated or event.last_timestamp or event.event_time or event.metadata.creation_timestamp)
+    at = last_seen(event)
     if at is None or not (coming or event.reason == "NotTriggerScaleUp"):
         return None
     return ScaleUp(pod.uid or f"{pod.namespace}/{pod.name}", coming, at, message)

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from gpu_ledger.analysis.quantity import amount
 from gpu_ledger.model import Amounts, Node, Taint
 from gpu_ledger.sources.kubernetes import schema
-from gpu_ledger.sources.kubernetes.quantity import amount
 
 Json = bytes | msgspec.Raw
 
@@ -61,6 +61,11 @@ def decode_node(raw: Json) -> Node:
 
 def condition(conditions: list[schema.Condition] | None, kind: str) -> schema.Condition | None:
     return next((found for found in conditions or () if found.type == kind), None)
+
+
+def last_seen(event: schema.Event) -> float | None:
+    repeated = event.series.last_observed_time if event.series else None
+    return seconds(repeated or event.last_timestamp or event.event_time or event.metadata.creation_timestamp)
 
 
 def amounts(quantities: schema.Quantities | None) -> Amounts:

@@ -10,6 +10,7 @@ from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.analysis.workloads import revision_of, workload_of
 from gpu_ledger.model import (
     Amounts,
+    ClaimRef,
     Container,
     ContainerKind,
     Exit,
@@ -63,8 +64,12 @@ def _pod(pod: schema.Pod, scheduling: Scheduling | None, resources: GpuResources
         created=created,
         scheduling=scheduling,
     )
-    if not (record.gpus or scheduling or any(map(may_be_failing, containers))):
+    claims = tuple(_claims(spec, status))
+    if not (record.gpus or claims or scheduling or any(map(may_be_failing, containers))):
         return record
+    if metadata.annotations and metadata.annotations.hami_cards:
+        containers = tuple(_with_hami_cards(containers, metadata.annotations.hami_cards, record.gpus))
+    extended = status.extended_resource_claim_status
     initialized, ready = condition(status.conditions, "Initialized"), condition(status.conditions, "Ready")
     return msgspec.structs.replace(
         record,
@@ -74,7 +79,30 @@ def _pod(pod: schema.Pod, scheduling: Scheduling | None, resources: GpuResources
         owner=Owner(owner.api_version.rpartition("/")[0], owner.kind, owner.name) if owner else None,
         revision=revision_of(labels),
         failure=Failure(status.reason, status.message or "") if status.phase == "Failed" and status.reason else None,
+        claims=claims,
+        via_claim=tuple({mapping.resource_name for mapping in extended.request_mappings}) if extended else (),
     )
+
+
+def _claims(spec: schema.PodSpec, status: schema.PodStatus) -> Iterator[ClaimRef]:
+    made = {entry.name: entry.resource_claim_name for entry in status.resource_claim_statuses or ()}
+    for entry in spec.resource_claims or ():
+        name = entry.resource_claim_name or made.get(entry.name, "")
+        if name is not None:  # which says that no claim was needed after all
+            yield ClaimRef(entry.name, name, entry.resource_claim_template_name or "")
+    if status.extended_resource_claim_status:
+        yield ClaimRef("", status.extended_resource_claim_status.resource_claim_name)
+
+
+def _with_hami_cards(containers: Sequence[Container], annotation: str, gpus: Amounts) -> Iterator[Container]:
+    """It reads "UUID,type,memory,cores:" for each card, with ";" after each container, whether or not it has any."""
+    lists = [tuple(card.partition(",")[0] for card in part.split(":") if card) for part in annotation.split(";")]
+    chosen = list(filter(None, lists))
+    asking = [container for container in containers if not gpus.keys().isdisjoint(container.requests)]
+    if len(asking) != len(chosen):  # older versions leave out init containers
+        asking = [container for container in asking if container.kind is ContainerKind.APP]
+    cards = dict(zip((c.name for c in asking), chosen, strict=True)) if len(asking) == len(chosen) else {}
+    return (msgspec.structs.replace(container, cards=cards.get(container.name, ())) for container in containers)
 
 
 def _requests(spec: schema.PodSpec, containers: Sequence[Container]) -> Amounts:
@@ -88,12 +116,13 @@ def _containers(spec: schema.PodSpec, status: schema.PodStatus) -> Iterator[Cont
     }
     resize = condition(status.conditions, "PodResizePending")
     refused = resize is not None and resize.reason == "Infeasible"
-    policy = spec.restart_policy
+    policy, extended = spec.restart_policy, status.extended_resource_claim_status
+    mappings = extended.request_mappings if extended else ()
     for init in spec.init_containers or ():
         kind = ContainerKind.SIDECAR if init.restart_policy == "Always" else ContainerKind.INIT
-        yield _container(init, kind, "Never" if policy == "Never" else "OnFailure", reported, refused)
+        yield _container(init, kind, "Never" if policy == "Never" else "OnFailure", reported, refused, mappings)
     for app in spec.containers:
-        yield _container(app, ContainerKind.APP, policy, reported, refused)
+        yield _container(app, ContainerKind.APP, policy, reported, refused, mappings)
 
 
 def _container(
@@ -102,6 +131,7 @@ def _container(
     pod_policy: str,
     statuses: dict[str, schema.ContainerStatus],
     resize_refused: bool,
+    mappings: Sequence[schema.RequestMapping],
 ) -> Container:
     asked = spec.resources or schema.Resources()
     requests = amounts((asked.limits or {}) | (asked.requests or {}))  # a limit alone is also the request
@@ -119,6 +149,10 @@ def _container(
         started=seconds(state.running.started_at) if state.running else None,
         exit=_exit(state.terminated),
         previous_exit=_exit(status.last_state.terminated),
+        claims=(
+            *((use.name, use.request or "") for use in asked.claims or ()),
+            *(("", mapping.request_name) for mapping in mappings if mapping.container_name == spec.name),
+        ),
     )
 
 

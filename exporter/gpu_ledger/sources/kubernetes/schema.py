@@ -59,6 +59,7 @@ class Owner(Shape, frozen=True):
 
 class Annotations(Shape, frozen=True):
     mirror_of: str | None = field(default=None, name="kubernetes.io/config.mirror")
+    hami_cards: str | None = field(default=None, name="hami.io/vgpu-devices-allocated")
 
 
 class Metadata(Shape, frozen=True):
@@ -81,15 +82,27 @@ class Condition(Shape, frozen=True):
     last_transition_time: datetime | None = None
 
 
+class ClaimUse(Shape, frozen=True):
+    name: str
+    request: str | None = None
+
+
 class Resources(Shape, frozen=True):
     requests: Quantities | None = None
     limits: Quantities | None = None
+    claims: list[ClaimUse] | None = None
 
 
 class Container(Shape, frozen=True):
     name: str
     resources: Resources | None = None
     restart_policy: str | None = None
+
+
+class PodClaim(Shape, frozen=True):
+    name: str
+    resource_claim_name: str | None = None
+    resource_claim_template_name: str | None = None
 
 
 class PodSpec(Shape, frozen=True):
@@ -99,6 +112,7 @@ class PodSpec(Shape, frozen=True):
     overhead: Quantities | None = None
     restart_policy: str = "Always"
     node_name: str | None = None
+    resource_claims: list[PodClaim] | None = None
 
 
 class StateDetail(Shape, frozen=True):
@@ -124,6 +138,17 @@ class ContainerStatus(Shape, frozen=True):
     allocated_resources: Quantities | None = None
 
 
+class RequestMapping(Shape, frozen=True):
+    container_name: str
+    resource_name: str
+    request_name: str
+
+
+class ExtendedClaim(Shape, frozen=True):
+    resource_claim_name: str
+    request_mappings: tuple[RequestMapping, ...] = ()
+
+
 class PodStatus(Shape, frozen=True):
     phase: str = ""
     reason: str | None = None
@@ -133,6 +158,8 @@ class PodStatus(Shape, frozen=True):
     conditions: list[Condition] | None = None
     init_container_statuses: list[ContainerStatus] | None = None
     container_statuses: list[ContainerStatus] | None = None
+    resource_claim_statuses: list[PodClaim] | None = None
+    extended_resource_claim_status: ExtendedClaim | None = None
 
 
 class Pod(Shape, frozen=True):
@@ -220,6 +247,7 @@ class Node(Shape, frozen=True):
 
 
 class Reference(Shape, frozen=True):
+    kind: str = ""
     namespace: str = "default"
     name: str = ""
     uid: str = ""
@@ -232,6 +260,7 @@ class Series(Shape, frozen=True):
 class Event(Shape, frozen=True):
     metadata: Metadata
     involved_object: Reference = Reference()
+    type: str | None = None
     reason: str | None = None
     message: str | None = None
     last_timestamp: datetime | None = None

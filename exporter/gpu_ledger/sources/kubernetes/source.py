@@ -7,18 +7,22 @@ from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from gpu_ledger.analysis.resources import GpuResources
-from gpu_ledger.model import Cluster, Health, Pod
+from gpu_ledger.model import Cluster, Dra, Health, Pod
 from gpu_ledger.sources.health import Monitor
-from gpu_ledger.sources.kubernetes import autoscalers, kueue
+from gpu_ledger.sources.kubernetes import autoscalers, dra, kueue
 from gpu_ledger.sources.kubernetes.client import Client
 from gpu_ledger.sources.kubernetes.decode import decode_node
+from gpu_ledger.sources.kubernetes.node_claims import NodeClaims
 from gpu_ledger.sources.kubernetes.pods import decode_pod
 from gpu_ledger.sources.kubernetes.scope import Scope
 from gpu_ledger.sources.kubernetes.watch import ANY_VERSION, Snapshot, Watch
 
 _Record = TypeVar("_Record")
 _MOST_DEPARTED = 50_000  # between two readings
+_DRA = f"/apis/{dra.GROUP}/{ANY_VERSION}"
 
 
 class _Watches:
@@ -45,9 +49,9 @@ class _Watches:
 
 class ClusterWatch(_Watches):
     def __init__(
-        self, client: Client, resources: GpuResources, scope: Scope | None = None, *, quiet: bool = False
+        self, client: Client, resources: GpuResources, scope: Scope | None = None, *, asked: bool = False
     ) -> None:
-        """`quiet` leaves it to the reader to report `problems`."""
+        """`asked` is for the command line: it reports `problems` itself, and wants the claims' warnings too."""
         self._scope = scope = scope or Scope()
         self._departed: deque[Pod] = deque(maxlen=_MOST_DEPARTED)
         decode = partial(decode_pod, resources=resources)
@@ -61,10 +65,20 @@ class ClusterWatch(_Watches):
             Watch(client, path, partial(kueue.decode_queued, resources=resources), optional=True)
             for path in scope.paths(f"/apis/{kueue.GROUP}/{ANY_VERSION}", "workloads")
         ]
-        self._optional = {source: Monitor(source, quiet=quiet) for source in ("events", "kueue")}
+        self._dra: list[Watch[Any]] = [
+            Watch(client, path, decoder, optional=True)
+            for plural, decoder, namespaced in dra.KINDS.values()
+            for path in (scope if namespaced else Scope()).paths(_DRA, plural)
+        ]
+        self._warnings = [
+            Watch(client, path, dra.decode_warning, {"fieldSelector": dra.WARNINGS}, optional=True)
+            for path in (scope.paths("/api/v1", "events") if asked else ())
+        ]
+        self._optional = {source: Monitor(source, quiet=asked) for source in ("events", "kueue", "dra")}
         self.optional_health: list[Health] = []
         self.problems: dict[str, str] = {}  # by source, as of the last read
-        super().__init__(*self._nodes, *self._pods, *self._events, *self._queued, quiet=quiet)
+        optional: list[Watch[Any]] = [*self._events, *self._queued, *self._dra, *self._warnings]
+        super().__init__(*self._nodes, *self._pods, *optional, quiet=asked)
 
     def list_now(self, progress: Callable[[str], None]) -> None:
         """In this thread, for a reader that wants one picture."""
@@ -72,6 +86,7 @@ class ClusterWatch(_Watches):
             watch.list_now(progress)
 
     def read(self) -> Cluster | None:
+        claims = [watch.snapshot() for watch in self._dra]  # first, so that no claim is newer than its pod
         nodes, pods = [watch.snapshot() for watch in self._nodes], [watch.snapshot() for watch in self._pods]
         needed: list[Snapshot[Any]] = [*nodes, *pods]
         self.problems = {"kubernetes": _note(self._monitor, needed)}
@@ -82,7 +97,17 @@ class ClusterWatch(_Watches):
         # After the snapshots, so that a pod deleted meanwhile is in both, and not in neither.
         departed = tuple(self._departed.popleft() for _ in range(len(self._departed)))
         complete = self._scope == Scope() and not self.problems["kubernetes"]
-        return Cluster(_records(nodes), _records(pods), complete, scale_ups, queued, departed)
+        return Cluster(_records(nodes), _records(pods), complete, scale_ups, queued, departed, self._read_dra(claims))
+
+    def _read_dra(self, snapshots: Sequence[Snapshot[Any]]) -> Dra:
+        """All of it or none: slices without claims would show every device as free."""
+        if not any(snapshot.served for snapshot in snapshots):
+            return Dra(current=all(watch.tried.is_set() for watch in self._dra))
+        self.problems["dra"] = _note(self._optional["dra"], snapshots)
+        self.optional_health.append(self._optional["dra"].health)
+        if self.problems["dra"]:
+            return Dra(current=False)
+        return dra.gather((*_records(snapshots), *_records([watch.snapshot() for watch in self._warnings])))
 
     def _read_optional(self, source: str, watches: Sequence[Watch[_Record]]) -> tuple[_Record, ...]:
         snapshots = [snapshot for watch in watches if (snapshot := watch.snapshot()).served]
@@ -96,17 +121,36 @@ class ClusterWatch(_Watches):
             self._departed.append(pod)
 
 
-class NodePodsWatch(_Watches):
+class NodeWatch(_Watches):
     def __init__(self, client: Client, resources: GpuResources, node: str) -> None:
         decode = partial(decode_pod, resources=resources)
-        self._pods = Watch(client, "/api/v1/pods", decode, {"fieldSelector": f"spec.nodeName={node}"})
-        super().__init__(self._pods)
+        here = {"fieldSelector": f"spec.nodeName={node}"}
+        self._pods = Watch(client, "/api/v1/pods", decode, here)
+        self._slices = Watch(client, f"{_DRA}/resourceslices", dra.decode_slice, here, optional=True)
+        self._claims = NodeClaims(client, self._pods, self._slices)
+        self._dra = Monitor("dra")
+        self.optional_health: list[Health] = []
+        super().__init__(self._pods, self._slices)
 
-    def read(self) -> tuple[tuple[Pod, ...], bool]:
-        """The node's pods, and whether they are current."""
-        pods = self._pods.snapshot()
+    def start(self, timeout: float | None) -> None:
+        super().start(timeout)
+        self._claims.start(timeout)
+
+    def close(self) -> None:
+        super().close()
+        self._claims.stop()
+
+    def read(self) -> tuple[tuple[Pod, ...], bool, Dra]:
+        """The node's pods, whether they are current, and its slices and claims."""
+        pods, slices = self._pods.snapshot(), self._slices.snapshot()
         _note(self._monitor, [pods])
-        return pods.records, pods.current
+        self.optional_health = []
+        problem = slices.problem or self._claims.problem if slices.served else ""
+        if slices.served and pods.current:  # or it is down for the same reason as the pods
+            _note(self._dra, [replace(slices, problem=problem)])
+            self.optional_health = [self._dra.health]
+        current = not problem and self._slices.tried.is_set()
+        return pods.records, pods.current, Dra(self._claims.of(pods.records), slices.records, current=current)
 
 
 def _note(monitor: Monitor, snapshots: Sequence[Snapshot[Any]]) -> str:

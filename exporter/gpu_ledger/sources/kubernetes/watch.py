@@ -57,7 +57,7 @@ class Watch(Generic[_Record]):
     ) -> None:
         """Objects that decode to None are not kept. `deleted` gets each object's last state, in the watch's thread."""
         self._client = client
-        self._pattern = self._path = path
+        self._pattern = self.path = path
         self._optional = optional
         self._served = not optional  # until the server has answered
         self._deleted = deleted
@@ -74,7 +74,7 @@ class Watch(Generic[_Record]):
         self.tried = threading.Event()  # set once the first list has succeeded or failed
 
     def start(self) -> None:
-        threading.Thread(target=self._run, name=f"watch {self._path}", daemon=True).start()
+        threading.Thread(target=self._run, name=f"watch {self.path}", daemon=True).start()
 
     def stop(self) -> None:
         self._stopped.set()
@@ -116,11 +116,11 @@ class Watch(Generic[_Record]):
                     self._back_off(str(error), error.retry_after)
             except (msgspec.MsgspecError, ValueError) as error:
                 self._version = ""
-                self._back_off(garbled(self._path, error))
+                self._back_off(garbled(self.path, error))
             except Exception as error:  # a dead thread would leave old records looking current
-                log.exception("the watch of %s failed", self._path)
+                log.exception("the watch of %s failed", self.path)
                 self._version = ""
-                self._back_off(f"the watch of {self._path} failed: {error!r}. Please report this as a bug.")
+                self._back_off(f"the watch of {self.path} failed: {error!r}. Please report this as a bug.")
 
     def _fail(self, problem: str, status: int = 0) -> None:
         with self._lock:
@@ -141,14 +141,14 @@ class Watch(Generic[_Record]):
     def _list(self, progress: Callable[[str], None] | None = None) -> None:
         group, any_version, rest = self._pattern.partition(f"/{ANY_VERSION}/")
         if any_version:
-            self._path = f"{group}/{self._client.read(group, {}, schema.Group).preferred_version.version}/{rest}"
+            self.path = f"{group}/{self._client.read(group, {}, schema.Group).preferred_version.version}/{rest}"
         objects: dict[_Key, _Record | UndecodableError] = {}
         query = self._query | {"limit": str(self._timing.page_size)}
         listed = 0
         while True:
             if progress:
-                progress(f"reading {self._path.rpartition('/')[2]}: {listed:,} so far")
-            page = self._client.read(self._path, query, schema.Page)
+                progress(f"reading {self.path.rpartition('/')[2]}: {listed:,} so far")
+            page = self._client.read(self.path, query, schema.Page)
             for raw in page.items or ():
                 if record := self._record(raw):
                     found = identity(raw)
@@ -176,7 +176,7 @@ class Watch(Generic[_Record]):
             "timeoutSeconds": str(seconds),
         }
         began, version = time.monotonic(), self._version
-        with self._client.get(self._path, query, seconds + self._timing.slack) as response:
+        with self._client.get(self.path, query, seconds + self._timing.slack) as response:
             for line in _lines(response.stream(65536)):
                 self._apply(_CHANGES.decode(line))
                 if self._stopped.is_set():
@@ -184,14 +184,14 @@ class Watch(Generic[_Record]):
                 if not recovering:
                     self._vouch()
         if self._version == version and time.monotonic() - began < 0.5:
-            raise ApiError(f"the watch of {self._path} was closed at once. Check any proxy before the API server.")
+            raise ApiError(f"the watch of {self.path} was closed at once. Check any proxy before the API server.")
         self._failures = 0
         self._vouch()
 
     def _apply(self, event: schema.Change) -> None:
         if event.type == "ERROR":
             self._version = ""
-            raise refusal(self._path, msgspec.json.decode(event.object, type=schema.Status).code, event.object)
+            raise refusal(self.path, msgspec.json.decode(event.object, type=schema.Status).code, event.object)
         found = identity(event.object)
         key = found.namespace, found.name
         if event.type != "BOOKMARK":

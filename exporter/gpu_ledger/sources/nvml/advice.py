@@ -7,6 +7,7 @@ from gpu_ledger.sources.nvml import protocol
 _BY_CODE = {
     protocol.DRIVER_NOT_LOADED: "Install or load the NVIDIA driver on this node.",
     protocol.NO_PERMISSION: "Give the agent access to /dev/nvidia*: run it with the NVIDIA runtime class.",
+    protocol.MIG_NO_PERMISSION: "Set NVIDIA_MIG_MONITOR_DEVICES=all on the agent, with the capability SYS_ADMIN.",
     protocol.GPU_IS_LOST: "Look for Xid errors in the node's kernel log; the card needs a reset or a reboot.",
     protocol.VERSION_MISMATCH: "The library and the kernel module differ, as after an upgrade: reboot the node.",
 }

@@ -7,14 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 import pynvml
+from msgspec.structs import replace
 
 from gpu_ledger.model import Card, Process
-from gpu_ledger.sources.nvml.protocol import LIBRARY_NOT_FOUND, Problem, Reading
+from gpu_ledger.sources.nvml import mig
+from gpu_ledger.sources.nvml.calls import ABSENT, Handle, memory_of, optional, running
+from gpu_ledger.sources.nvml.gpm import Gpm
+from gpu_ledger.sources.nvml.protocol import LIBRARY_NOT_FOUND, MIG_NO_PERMISSION, Problem, Reading
 
-_ABSENT = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
-_Handle = Any
 # Each engine's buffer of samples, and the call for its present value. The first leaves out the other two.
-_ENGINES: tuple[tuple[int, Callable[[_Handle], int]], ...] = (
+_ENGINES: tuple[tuple[int, Callable[[Handle], int]], ...] = (
     (pynvml.NVML_GPU_UTILIZATION_SAMPLES, lambda handle: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu),
     (pynvml.NVML_ENC_UTILIZATION_SAMPLES, lambda handle: pynvml.nvmlDeviceGetEncoderUtilization(handle)[0]),
     (pynvml.NVML_DEC_UTILIZATION_SAMPLES, lambda handle: pynvml.nvmlDeviceGetDecoderUtilization(handle)[0]),
@@ -28,15 +30,17 @@ class Reader:
         self._seen: dict[tuple[str, int | None], int] = {}  # the newest sample's time, by card and buffer
         self._buffered = True
         self._problem: Problem | None = None
+        self._gpm = Gpm()
 
     def read(self) -> Reading:
         self._buffered, self._problem = True, None
+        first = self._driver is None
         try:
-            if self._driver is None:
+            if first:
                 if self._library:
                     pynvml.nvmlLib = ctypes.CDLL(self._library)  # pynvml itself only loads it by name
                 pynvml.nvmlInit()
-                self._driver = _optional(pynvml.nvmlSystemGetDriverVersion) or ""
+                self._driver = optional(pynvml.nvmlSystemGetDriverVersion) or ""
             count = pynvml.nvmlDeviceGetCount()
         except OSError as error:
             return Reading(problem=Problem(LIBRARY_NOT_FOUND, f"cannot load NVML: {error}"))
@@ -49,27 +53,53 @@ class Reader:
                 cards.append(self._card(pynvml.nvmlDeviceGetHandleByIndex(index)))
             except pynvml.NVMLError as error:
                 self._problem = Problem(error.value, f"cannot read GPU {index}: {error}")
+        self._gpm.forget_the_rest()
+        if first and self._gpm.in_use and any(card.partitions for card in cards):
+            return self.read()  # GPM needs two samples
         return Reading(tuple(cards), self._problem, self._buffered)
 
-    def _card(self, handle: _Handle) -> Card:
+    def _card(self, handle: Handle) -> Card:
         uuid = pynvml.nvmlDeviceGetUUID(handle)
-        # The older call counts what the driver reserves, hundreds of MiB on a large card, as used.
-        memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
-        memory = memory or _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
-        milliwatts = _optional(pynvml.nvmlDeviceGetPowerUsage, handle)
-        return Card(
+        used, total = memory_of(handle)
+        milliwatts = optional(pynvml.nvmlDeviceGetPowerUsage, handle)
+        minor = optional(pynvml.nvmlDeviceGetMinorNumber, handle)
+        alias = "" if minor is None else f"nvidia{minor}"
+        pci = optional(pynvml.nvmlDeviceGetPciInfo, handle)
+        card = Card(
             uuid=uuid,
-            model=_optional(pynvml.nvmlDeviceGetName, handle) or "unknown",
+            model=optional(pynvml.nvmlDeviceGetName, handle) or "unknown",
             driver=self._driver or "",
-            minor=_optional(pynvml.nvmlDeviceGetMinorNumber, handle),
-            utilization=self._utilization(handle, uuid),
-            memory_used=memory.used if memory else None,
-            memory_total=memory.total if memory else None,
+            address=f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.{pci.busId[-1:]}" if pci else "",
+            aliases=(alias,) if alias else (),
+            memory_used=used,
+            memory_total=total,
             power=None if milliwatts is None else milliwatts / 1000,
-            processes=self._processes(handle, uuid),
+        )
+        if mig.is_enabled(handle):
+            return self._partitioned(card, handle, alias)
+        utilization = self._utilization(handle, uuid)
+        processes, listed = self._processes(handle, uuid)
+        busy_units = self._gpm.activity(handle, uuid).multiprocessors
+        return replace(card, utilization=utilization, sm_activity=busy_units, processes=processes, all_listed=listed)
+
+    def _partitioned(self, card: Card, handle: Handle, alias: str) -> Card:
+        try:
+            parts = mig.instances(handle, alias, self._gpm)
+        except pynvml.NVMLError as error:
+            code = MIG_NO_PERMISSION if error.value == pynvml.NVML_ERROR_NO_PERMISSION else error.value
+            self._problem = Problem(code, f"cannot read the MIG instances of {card.uuid}: {error}")
+            return replace(card, partitions=())
+        self._buffered &= all(part.utilization is not None for part in parts)
+        busy = [part.sm_activity * part.share for part in parts if part.sm_activity is not None]
+        sizes = [part.memory_used for part in parts if part.memory_used is not None]
+        return replace(
+            card,
+            partitions=parts,
+            sm_activity=sum(busy) if parts and len(busy) == len(parts) else None,
+            memory_used=sum(sizes) if parts and len(sizes) == len(parts) else card.memory_used,
         )
 
-    def _utilization(self, handle: _Handle, uuid: str) -> float | None:
+    def _utilization(self, handle: Handle, uuid: str) -> float | None:
         """Zero only when every engine that the card has could be read."""
         busiest, certain = 0.0, True
         for buffer, present in _ENGINES:
@@ -81,7 +111,7 @@ class Reader:
                     self._buffered &= percents is not None or not main
                     percents = [now]
             except pynvml.NVMLError as error:
-                if error.value not in _ABSENT:
+                if error.value not in ABSENT:
                     self._problem = Problem(error.value, f"cannot read the utilization of {uuid}: {error}")
                     certain = False
                 elif main and not percents:
@@ -90,7 +120,7 @@ class Reader:
                 busiest = max(busiest, _ratio(percents))
         return busiest if busiest or certain else None
 
-    def _buffer(self, handle: _Handle, uuid: str, buffer: int) -> list[int] | None:
+    def _buffer(self, handle: Handle, uuid: str, buffer: int) -> list[int] | None:
         """The driver's samples since the last reading, which hold the bursts in between. None without a buffer."""
         try:
             samples = self._new((uuid, buffer), lambda since: pynvml.nvmlDeviceGetSamples(handle, buffer, since)[1])
@@ -98,26 +128,28 @@ class Reader:
             return None
         return [sample.sampleValue.uiVal for sample in samples]
 
-    def _processes(self, handle: _Handle, uuid: str) -> tuple[Process, ...]:
-        graphics = _running(handle, "Graphics")
-        compute = _running(handle, "Compute") | _running(handle, "MPSCompute")
+    def _processes(self, handle: Handle, uuid: str) -> tuple[tuple[Process, ...], bool]:
+        """With whether that is all of them."""
+        graphics, clients = running(handle, "Graphics") or {}, running(handle, "MPSCompute") or {}
+        compute = (listed := running(handle, "Compute")) or {}
+        compute |= clients
         percents: defaultdict[int, list[int]] = defaultdict(list)
-        samples = _optional(
-            self._new, (uuid, None), lambda since: pynvml.nvmlDeviceGetProcessUtilization(handle, since)
-        )
+        samples = optional(self._new, (uuid, None), lambda since: pynvml.nvmlDeviceGetProcessUtilization(handle, since))
         for sample in samples or ():
             if sample.pid and (percent := max(sample.smUtil, sample.encUtil, sample.decUtil)):
                 percents[sample.pid].append(percent)
         memory = graphics | compute
-        return tuple(
+        processes = tuple(
             Process(
                 pid,
                 graphics_only=pid in graphics and pid not in compute,
                 memory=memory.get(pid),
-                utilization=_ratio(percents[pid]) if pid in percents else None,
+                utilization=_ratio(percents[pid]) if pid in percents else None if samples is None else 0,
+                mps=pid in clients,
             )
             for pid in sorted({*memory, *percents})
         )
+        return processes, listed is not None
 
     def _new(self, key: tuple[str, int | None], fetch: Callable[[int], list[Any]]) -> list[Any]:
         since = self._seen.get(key, 0)
@@ -131,23 +163,6 @@ class Reader:
             samples = []
         self._seen[key] = max((sample.timeStamp for sample in samples), default=since)
         return samples
-
-
-def _running(handle: _Handle, kind: str) -> dict[int, int | None]:
-    """Memory by PID. An older driver has only the older call."""
-    for version in ("v3", "v2"):
-        processes = _optional(getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses_{version}"), handle)
-        if processes is not None:
-            return {process.pid: process.usedGpuMemory for process in processes}
-    return {}
-
-
-def _optional(call: Callable[..., Any], *arguments: Any) -> Any:
-    """A call that fails costs only its own figure."""
-    try:
-        return call(*arguments)
-    except pynvml.NVMLError:
-        return None
 
 
 def _ratio(percents: list[int]) -> float:

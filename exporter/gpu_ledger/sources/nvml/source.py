@@ -11,21 +11,24 @@ from pathlib import Path
 import msgspec
 
 from gpu_ledger.errors import LedgerError
-from gpu_ledger.model import Card, Health
+from gpu_ledger.model import MPS_SERVER, Card, Health
 from gpu_ledger.sources.health import Monitor
 from gpu_ledger.sources.nvml.advice import explain
-from gpu_ledger.sources.nvml.protocol import Reading
-from gpu_ledger.sources.procfs import owner_of
+from gpu_ledger.sources.nvml.protocol import LIBRARY_NOT_FOUND, Reading
+from gpu_ledger.sources.procfs import Procfs
 
 _MAX_BACKOFF = 30
 _SEE_KERNEL_LOG = "Look for Xid errors in the node's kernel log."
 
 
 class Nvml:
-    def __init__(self, library: str | None, proc_root: Path, sys_root: Path, timeout: float) -> None:
+    def __init__(
+        self, library: str | None, procfs: Procfs, sys_root: Path, timeout: float, *, optional: bool = False
+    ) -> None:
+        """`optional` says that there is another source, so that it is no fault if the library was never there."""
         self._command = [sys.executable, "-P", "-m", "gpu_ledger.sources.nvml.helper", str(timeout)]
         self._command += [library] if library else []
-        self._proc_root = proc_root
+        self._procfs = procfs
         self._sys_root = sys_root
         self._timeout = timeout
         self._helper: subprocess.Popen[bytes] | None = None
@@ -33,6 +36,7 @@ class Nvml:
         self._backoff = 0.0
         self._next_try = 0.0
         self._monitor = Monitor("nvml")
+        self.absent = optional
         self.buffered = True
 
     @property
@@ -47,15 +51,17 @@ class Nvml:
         try:
             reading = self._ask()
         except LedgerError as error:
+            self.absent = False
             self._give_up(str(error))
             return ()
+        self.absent &= reading.problem is not None and reading.problem.code == LIBRARY_NOT_FOUND
         self.buffered = reading.buffered
         if reading.problem is None and reading.cards:
             self._backoff = 0
             self._monitor.succeeded()
         elif reading.problem is None:
             self._give_up("NVML sees no GPU. Set NVIDIA_VISIBLE_DEVICES=all on the agent, and check nvidia-smi.")
-        elif any(card.utilization is not None for card in reading.cards):
+        elif any(card.utilization is not None or card.partitions for card in reading.cards):
             self._monitor.failed(explain(reading.problem, self._sys_root))
         else:
             self._give_up(explain(reading.problem, self._sys_root))
@@ -75,7 +81,8 @@ class Nvml:
     def _give_up(self, problem: str) -> None:
         """The next helper loads the library afresh, and so picks up a driver that has been installed or replaced."""
         self.close()
-        self._monitor.failed(problem)
+        if not self.absent:
+            self._monitor.failed(problem)
         self._backoff = min(self._backoff * 2 or 0.5, _MAX_BACKOFF)
         self._next_try = time.monotonic() + self._backoff
 
@@ -114,5 +121,11 @@ class Nvml:
 
     def _with_owners(self, card: Card) -> Card:
         replace = msgspec.structs.replace
-        processes = tuple(replace(process, owner=owner_of(self._proc_root, process.pid)) for process in card.processes)
-        return replace(card, processes=processes)
+        processes = []
+        for process in card.processes:
+            owner, name = self._procfs.identify(process.pid)
+            processes.append(replace(process, owner=owner, name=name, mps=process.mps or name.startswith(MPS_SERVER)))
+        parts = None if card.partitions is None else tuple(map(self._with_owners, card.partitions))
+        # A newer driver leaves out the processes that are outside the caller's PID namespace.
+        listed = card.all_listed and self._procfs.sees_host()
+        return replace(card, processes=tuple(processes), partitions=parts, all_listed=listed)

@@ -7,13 +7,13 @@ import urllib.error
 import urllib.request
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 from urllib.parse import unquote, urlencode, urlsplit
 
 import msgspec
 
 from gpu_ledger import __version__
 from gpu_ledger.errors import LedgerError, UsageError
+from gpu_ledger.sources.web import NoRedirects
 
 _TIMEOUT = 20
 _MAX_REPLY_MIB = 512
@@ -43,13 +43,6 @@ class _Reply(msgspec.Struct):
     error: str = ""
 
 
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """A redirect would take the credentials along to wherever it points."""
-
-    def redirect_request(self, *_: Any, **__: Any) -> None:
-        return None
-
-
 class Prometheus:
     def __init__(self, url: str, token: str | None, basic_auth: str | None, ca: str | None, tenant: str | None) -> None:
         parts = urlsplit(url)
@@ -70,7 +63,7 @@ class Prometheus:
         except OSError as error:
             raise UsageError(f"--prometheus-ca: cannot load PEM certificates from {ca}: {error}") from None
         proxies = urllib.request.ProxyHandler({} if parts.hostname in _LOOPBACK else None)
-        self._opener = urllib.request.build_opener(proxies, urllib.request.HTTPSHandler(context=trust), _NoRedirects)
+        self._opener = urllib.request.build_opener(proxies, urllib.request.HTTPSHandler(context=trust), NoRedirects)
 
     def query(self, expression: str, at: float | None) -> list[Row]:
         query: Mapping[str, object] = {"query": expression} | ({} if at is None else {"time": f"{at:.3f}"})

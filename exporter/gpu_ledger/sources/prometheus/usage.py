@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from gpu_ledger.metrics import catalogue as m
-from gpu_ledger.model import Card, Sighting, State, Usage
+from gpu_ledger.model import Card, Fault, Intruder, Sighting, State, Usage, Workload
 from gpu_ledger.sources.prometheus.client import Prometheus, PrometheusError
 
 Series = Iterable[tuple[Mapping[str, str], float]]
@@ -17,6 +17,7 @@ MAX_AGE = 150
 _HOLDING = ("namespace", "pod", "node", "container", "resource", "gpu", "device")
 _CARD = ("node", "gpu")
 _STATES = {state.value: state for state in State}
+_FAULTS = {fault.value: fault for fault in Fault}
 
 
 def read_usage(prometheus: Prometheus, labels: Sequence[tuple[str, str]], at: float | None) -> Usage:
@@ -57,10 +58,11 @@ def usage_from(states: Series, series: Callable[[m.Metric], Series]) -> Usage:
 
     units, idle = values(m.POD_ALLOCATED, _HOLDING), values(m.POD_IDLE, _HOLDING, min)
     utilization, memory = values(m.POD_UTILIZATION, _HOLDING), values(m.POD_MEMORY, _HOLDING)
+    shares = values(m.POD_ALLOCATED_GPUS, _HOLDING)
     sightings: defaultdict[tuple[str, str, str], list[Sighting]] = defaultdict(list)
     seen = set()
     for labels, at in sorted(states, key=lambda found: (list(State).index(_state(found[0])), -found[1])):
-        namespace, pod, node, container, resource, gpu, _ = key = _key(labels, _HOLDING)
+        namespace, pod, node, container, resource, gpu, device = key = _key(labels, _HOLDING)
         if key not in seen:
             seen.add(key)
             sightings[namespace, pod, node].append(
@@ -71,10 +73,12 @@ def usage_from(states: Series, series: Callable[[m.Metric], Series]) -> Usage:
                     at=at,
                     state=_state(labels),
                     reason=labels.get("reason", ""),
-                    units=max(int(units.get(key, 1)), 1),
+                    units=units[key] if units.get(key, 0) > 0 else 1,
                     idle_seconds=idle.get(key, 0),
                     utilization=utilization.get(key),
                     memory=_whole(memory.get(key)),
+                    device=device,
+                    gpus=shares.get(key),
                 )
             )
 
@@ -91,7 +95,24 @@ def usage_from(states: Series, series: Callable[[m.Metric], Series]) -> Usage:
                 memory_total=_whole(total.get(key)),
             )
         )
-    return Usage(dict(sightings), dict(cards))
+    healthy = {(node, name): int(count) for (node, name), count in values(m.NODE_HEALTHY, ("node", "resource")).items()}
+    return Usage(dict(sightings), dict(cards), _faults(series(m.GPU_FAULT)), _intruders(series), healthy)
+
+
+def _faults(series: Series) -> dict[str, dict[str, Fault]]:
+    faults: defaultdict[str, dict[str, Fault]] = defaultdict(dict)
+    for node, gpu, name in sorted(_key(labels, (*_CARD, "fault")) for labels, _ in series):
+        if name in _FAULTS:
+            faults[node][gpu] = _FAULTS[name]
+    return dict(faults)
+
+
+def _intruders(series: Callable[[m.Metric], Series]) -> dict[str, list[Intruder]]:
+    found = {_key(labels, m.GPU_UNRESERVED_PROCESSES.labels) for labels, _ in series(m.GPU_UNRESERVED_PROCESSES)}
+    intruders: defaultdict[str, list[Intruder]] = defaultdict(list)
+    for node, gpu, namespace, pod, kind, workload, process in sorted(found):
+        intruders[node].append(Intruder(gpu, namespace, pod, Workload(kind, workload), process))
+    return dict(intruders)
 
 
 def _key(labels: Mapping[str, str], names: Sequence[str]) -> _Key:

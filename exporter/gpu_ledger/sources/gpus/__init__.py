@@ -1,0 +1,1 @@
+"""The node's GPUs: the PCI bus, and one file for each vendor."""

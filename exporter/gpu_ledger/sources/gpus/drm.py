@@ -1,0 +1,134 @@
+"""Which processes have a card's DRM nodes open, and how much work each has given it since the previous reading."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+
+from msgspec import Struct
+
+from gpu_ledger.model import HOST, MEMORY_FLOOR, Process
+from gpu_ledger.sources.gpus import fdinfo
+from gpu_ledger.sources.procfs import DrmFiles, Procfs
+
+_FIRST_INTERVAL = 0.25
+_DRAWING = frozenset({"gfx", "dma", "render", "copy", "rcs", "bcs"})
+
+
+class Activity(Struct):
+    """On one card or partition."""
+
+    processes: dict[int, Process] = {}
+    engines: Counter[str] | None = None  # each one's busy share, over all clients
+    unmeasured: bool = False  # some client's work is not known
+    stirred: bool = False  # and it has done some
+
+    @property
+    def utilization(self) -> float:
+        return min(max((self.engines or {}).values(), default=0), 1)
+
+    @property
+    def memory(self) -> int | None:
+        sizes = [process.memory for process in self.processes.values()]
+        return None if None in sizes else sum(filter(None, sizes))
+
+
+class _Seen(Struct, frozen=True):
+    client: fdinfo.Client
+    at: float
+
+
+class Clients:
+    def __init__(self, procfs: Procfs) -> None:
+        self._procfs = procfs
+        self._files = DrmFiles(procfs)
+        self._last: dict[tuple[str, str], _Seen] = {}
+        self._by_file: dict[tuple[int, str], tuple[str, str]] = {}
+        self._read_at: float | None = None
+
+    @property
+    def problem(self) -> str:
+        """Why some processes may be missing."""
+        return self._files.problem
+
+    def read(self, places: Mapping[str, str], let_sleep: Collection[str] = ()) -> defaultdict[str, Activity]:
+        """`places` gives the card or partition of each DRM node. The clients of those in `let_sleep` are not asked."""
+        if self._read_at is None:  # the counters only mean something as a difference
+            self._read(places, let_sleep)
+            time.sleep(_FIRST_INTERVAL)
+        return self._read(places, let_sleep)
+
+    def _read(self, places: Mapping[str, str], let_sleep: Collection[str]) -> defaultdict[str, Activity]:
+        found: defaultdict[str, Activity] = defaultdict(Activity)
+        seen, by_file, began = {}, {}, time.monotonic()
+        for file in self._files.scan():
+            if (place := places.get(file.node)) is None:
+                continue
+            asleep = place in let_sleep
+            if asleep:
+                key = self._by_file.get((file.pid, file.fd), (place, f"{file.pid}/{file.fd}"))
+                now = self._last.get(key) or _Seen(fdinfo.Client("", "", None, None), began)
+            elif (text := self._procfs.fdinfo(file.pid, file.fd)) is None:
+                continue
+            else:
+                now = _Seen(fdinfo.parse(text), time.monotonic())
+                # A container may know a node by another card's name.
+                place = place if now.client.address in ("", place) or ":" not in place else now.client.address
+                key = place, now.client.id or f"{file.pid}/{file.fd}"
+            by_file[file.pid, file.fd] = key
+            if key not in seen:  # descriptors are shared, within a process and between processes
+                last = self._last.get(key)
+                seen[key] = now = _never_backwards(last, now)
+                shares = {} if asleep else _shares(last, now, self._read_at if file.watched else None)
+                self._add(found[place], file.pid, now.client, shares)
+        self._last, self._by_file, self._read_at = seen, by_file, began
+        return found
+
+    def _add(self, activity: Activity, pid: int, client: fdinfo.Client, shares: dict[str, float] | None) -> None:
+        used = {name for name, engine in (client.engines or {}).items() if engine.busy}
+        activity.engines = (activity.engines or Counter()) + Counter(shares)
+        activity.unmeasured |= shares is None
+        activity.stirred |= shares is None and bool(used)
+
+        other = activity.processes.get(pid) or Process(pid, True, 0, 0, handle_only=True)
+        memory = None if None in (other.memory, client.memory) else (other.memory or 0) + (client.memory or 0)
+        work = min((other.utilization or 0) + max((shares or {}).values(), default=0), 1)
+        owner, name = self._procfs.identify(pid)
+        activity.processes[pid] = Process(
+            pid,
+            graphics_only=other.graphics_only and used <= _DRAWING and owner == HOST,
+            memory=memory,
+            utilization=work if work or (shares is not None and other.utilization is not None) else None,
+            owner=owner,
+            name=name,
+            handle_only=other.handle_only and not used and (memory or 0) <= MEMORY_FLOOR,
+        )
+
+
+def _never_backwards(last: _Seen | None, now: _Seen) -> _Seen:
+    """The kernel allows a counter to dip for a moment."""
+    if last is None or not last.client.engines or now.client.engines is None:
+        return now
+    before, engines = last.client.engines, dict(now.client.engines)
+    for name, engine in before.items():
+        engines[name] = (current := engines.get(name, engine))._replace(busy=max(current.busy, engine.busy))
+    return _Seen(fdinfo.Client(now.client.id, now.client.address, engines, now.client.memory), now.at)
+
+
+def _shares(last: _Seen | None, now: _Seen, absent_at: float | None) -> dict[str, float] | None:
+    """Each engine's busy share, or None if that cannot be told. A new client was not there at `absent_at`."""
+    if now.client.engines is None:
+        return None
+    since, before = (last.at, last.client.engines or {}) if last else (absent_at, {})
+    shares = {}
+    for name, engine in now.client.engines.items():
+        earlier = before.get(name)
+        if not (busy := engine.busy - (earlier.busy if earlier else 0)):
+            continue
+        if engine.clock is not None:
+            span = engine.clock - earlier.clock if earlier and earlier.clock is not None else 0.0
+        else:
+            span = 0 if since is None else (now.at - since) * 1e9
+        if span <= 0:
+            return None
+        shares[name] = busy / span / engine.capacity
+    return shares

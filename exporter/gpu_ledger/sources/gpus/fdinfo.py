@@ -1,0 +1,51 @@
+"""The kernel's DRM client usage stats, from the text of /proc/PID/fdinfo/FD."""
+
+import re
+from typing import NamedTuple
+
+from msgspec import Struct
+
+_AMOUNT = re.compile(r"([0-9]{1,20})(?: (\w+))?")
+_SIZES = {None: 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
+
+
+class Engine(NamedTuple):
+    busy: int  # nanoseconds or, where there is a `clock`, cycles
+    clock: int | None
+    capacity: int
+
+
+class Client(Struct, frozen=True):
+    id: str  # empty on a kernel that gives no figures
+    address: str
+    engines: dict[str, Engine] | None  # None when its work is not counted
+    memory: int | None
+
+
+def parse(text: str) -> Client:
+    fields = {key: value.strip() for key, _, value in (line.partition(":") for line in text.splitlines())}
+    amounts = {key: found for key, value in fields.items() if (found := _AMOUNT.fullmatch(value))}
+
+    def under(prefix: str) -> dict[str, re.Match[str]]:
+        return {key.removeprefix(prefix): found for key, found in amounts.items() if key.startswith(prefix)}
+
+    capacities = {name: max(int(found[1]), 1) for name, found in under("drm-engine-capacity-").items()}
+    clocks = {name: int(found[1]) for name, found in under("drm-total-cycles-").items()}
+    engines = {
+        name: Engine(int(found[1]), clocks[name], capacities.get(name, 1))
+        for name, found in under("drm-cycles-").items()
+        if name in clocks
+    } | {
+        name: Engine(int(found[1]), None, capacities.get(name, 1))
+        for name, found in under("drm-engine-").items()
+        if found[2] == "ns"
+    }
+    client = fields.get("drm-client-id", "")
+    # amdgpu leaves out each engine that the client has never used.
+    counted = engines or (client and fields.get("drm-driver") == "amdgpu")
+
+    regions = under("drm-resident-") or under("drm-memory-")
+    sizes = [
+        int(found[1]) * _SIZES[found[2]] for name, found in regions.items() if name != "cpu" and found[2] in _SIZES
+    ]
+    return Client(client, fields.get("drm-pdev", ""), engines if counted else None, sum(sizes) if sizes else None)

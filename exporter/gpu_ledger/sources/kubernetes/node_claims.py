@@ -1,0 +1,97 @@
+"""The claims of one node's pods, fetched one at a time.
+
+A watch cannot be narrowed to a node's claims, and one on every node would carry the whole cluster's.
+"""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+from urllib.parse import quote
+
+from gpu_ledger.model import Claim, Pod, Slice
+from gpu_ledger.sources.kubernetes import schema
+from gpu_ledger.sources.kubernetes.client import ApiError, Client
+from gpu_ledger.sources.kubernetes.decode import UndecodableError
+from gpu_ledger.sources.kubernetes.dra import decode_claim
+from gpu_ledger.sources.kubernetes.watch import Watch
+
+_Key = tuple[str, str]
+_PAUSE = 0.5
+_LOOK_AGAIN = 5  # seconds, at a claim that has lost its pods: the controller normally frees it at once
+
+
+class _Fetched(NamedTuple):
+    claim: Claim | None
+    users: frozenset[str]  # the pods that it had then. Its allocation cannot change while one of them is left.
+    at: float
+
+
+class NodeClaims:
+    def __init__(self, client: Client, pods: Watch[Pod], slices: Watch[Slice]) -> None:
+        self._client = client
+        self._pods = pods
+        self._slices = slices
+        self._fetched: dict[_Key, _Fetched] = {}
+        self._tried, self._stopped = threading.Event(), threading.Event()
+        self.problem = ""
+
+    def start(self, timeout: float | None) -> None:
+        threading.Thread(target=self._run, name="claims", daemon=True).start()
+        self._tried.wait(timeout)
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def of(self, pods: Iterable[Pod]) -> tuple[Claim, ...]:
+        """Those of these pods, and those that have outlived their pods here and are still allocated."""
+        users = _users(pods)
+        return tuple(
+            found.claim
+            for key, found in self._fetched.items()
+            if found.claim and (found.users & users[key] or not (found.users or users[key]))
+        )
+
+    def _run(self) -> None:
+        while not self._stopped.is_set():
+            try:
+                self._refresh()
+                self.problem = ""
+            except (ApiError, UndecodableError) as error:
+                self.problem = str(error)
+            self._tried.set()
+            self._stopped.wait(_LOOK_AGAIN if self.problem else _PAUSE)
+
+    def _refresh(self) -> None:
+        slices, users, now = self._slices.snapshot(), _users(self._pods.snapshot().records), time.monotonic()
+        pools = {(found.driver, found.pool) for found in slices.records}
+        for key in [*users, *self._fetched] if slices.served else ():
+            last, found = self._fetched.get(key), None
+            if last and last.claim and last.users & users[key]:
+                found = last._replace(users=users[key])
+            elif last and last.users and not users[key]:
+                found = _Fetched(None, users[key], now)
+            elif last and last.users == users[key] and now - last.at < _LOOK_AGAIN:
+                found = last
+            else:
+                claim = self._fetch(*key)
+                if users[key] or (claim and any(grant.device[:2] in pools for grant in claim.grants or ())):
+                    found = _Fetched(claim, users[key], now)
+            # A new dict each time, since another thread reads it.
+            self._fetched = {k: v for k, v in (self._fetched | {key: found}).items() if v}
+
+    def _fetch(self, namespace: str, name: str) -> Claim | None:
+        api = self._slices.path.rpartition("/")[0]
+        path = f"{api}/namespaces/{quote(namespace, safe='')}/resourceclaims"
+        items = self._client.read(path, {"fieldSelector": f"metadata.name={name}"}, schema.Page).items
+        claim = decode_claim(items[0]) if items else None
+        return claim if claim and claim.grants is not None else None
+
+
+def _users(pods: Iterable[Pod]) -> defaultdict[_Key, frozenset[str]]:
+    users: defaultdict[_Key, frozenset[str]] = defaultdict(frozenset)
+    for pod in pods:
+        for ref in () if pod.finished else pod.claims:
+            users[pod.namespace, ref.claim] |= {pod.uid}
+    return users

@@ -1,0 +1,83 @@
+"""Activity from GPU Performance Monitoring, which Hopper and later cards have, for a card or a MIG instance."""
+
+import time
+from typing import Any, NamedTuple
+
+import pynvml
+
+from gpu_ledger.sources.nvml.calls import Handle, optional
+
+_LEAST_INTERVAL = 0.11  # the driver's counters move every 100 ms
+_MEDIA = [
+    number
+    for name, number in vars(pynvml).items()
+    if name.startswith(tuple(f"NVML_GPM_METRIC_{unit}_" for unit in ("NVDEC", "NVENC", "NVJPG", "NVOFA")))
+]
+_METRICS = (pynvml.NVML_GPM_METRIC_GRAPHICS_UTIL, pynvml.NVML_GPM_METRIC_SM_UTIL, *_MEDIA)
+
+
+class Activity(NamedTuple):
+    busiest: float | None = None
+    multiprocessors: float | None = None
+
+
+class _Sample(NamedTuple):
+    buffer: Any
+    at: float
+
+
+class Gpm:
+    def __init__(self) -> None:
+        self._last: dict[str, _Sample] = {}  # by the UUID of the card or instance
+        self._asked: set[str] = set()
+
+    def activity(self, handle: Handle, uuid: str, instance: int | None = None) -> Activity:
+        """Since the previous call for that UUID."""
+        support = optional(pynvml.nvmlGpmQueryDeviceSupport, handle)
+        if not (support and support.isSupportedDevice):
+            return Activity()
+        self._asked.add(uuid)
+        last = self._last.get(uuid)
+        if last:
+            time.sleep(max(last.at + _LEAST_INTERVAL - time.monotonic(), 0))
+        if (buffer := _sample(handle, instance)) is None:
+            return Activity()
+        activity = _between(last.buffer, buffer) if last else Activity()
+        self._last[uuid] = _Sample(buffer, time.monotonic())
+        if last:
+            optional(pynvml.nvmlGpmSampleFree, last.buffer)
+        return activity
+
+    @property
+    def in_use(self) -> bool:
+        return bool(self._last)
+
+    def forget_the_rest(self) -> None:
+        """Those not asked about since the previous call are gone, as after repartitioning."""
+        for uuid in self._last.keys() - self._asked:
+            optional(pynvml.nvmlGpmSampleFree, self._last.pop(uuid).buffer)
+        self._asked = set()
+
+
+def _sample(handle: Handle, instance: int | None) -> Any:
+    if (buffer := optional(pynvml.nvmlGpmSampleAlloc)) is None:
+        return None
+    take = pynvml.nvmlGpmSampleGet if instance is None else pynvml.nvmlGpmMigSampleGet
+    if optional(take, handle, *(() if instance is None else (instance,)), buffer) is None:
+        optional(pynvml.nvmlGpmSampleFree, buffer)
+        return None
+    return buffer
+
+
+def _between(earlier: Any, later: Any) -> Activity:
+    # A driver that does not know one of the media metrics may refuse the whole request.
+    for metrics in (_METRICS, _METRICS[:2]):
+        request = pynvml.c_nvmlGpmMetricsGet_t(pynvml.NVML_GPM_METRICS_GET_VERSION, len(metrics), earlier, later)
+        for slot, metric in zip(request.metrics, metrics, strict=False):
+            slot.metricId = metric
+        if optional(pynvml.nvmlGpmMetricsGet, request):
+            answers = request.metrics[: len(metrics)]
+            ratios = [min(a.value / 100, 1) if a.nvmlReturn == 0 and a.value >= 0 else None for a in answers]
+            busiest = max(filter(None, ratios), default=0)
+            return Activity(busiest or ratios[0], ratios[1])
+    return Activity()

@@ -1,0 +1,57 @@
+"""A card's MIG instances. Handles are asked for afresh each time, so a new layout shows at the next reading."""
+
+from collections.abc import Iterator
+
+import pynvml
+
+from gpu_ledger.model import MEMORY_FLOOR, Card, Process
+from gpu_ledger.sources.nvml.calls import Handle, memory_of, optional, running
+from gpu_ledger.sources.nvml.gpm import Activity, Gpm
+
+
+def is_enabled(handle: Handle) -> bool:
+    mode = optional(pynvml.nvmlDeviceGetMigMode, handle)
+    return bool(mode and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE)
+
+
+def instances(handle: Handle, alias: str, gpm: Gpm) -> tuple[Card, ...]:
+    """Raises NVMLError unless all of them can be read."""
+    most = pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)  # which is also the number of compute slices
+    found = [
+        (mig, pynvml.nvmlDeviceGetAttributes(mig).computeInstanceSliceCount or 1) for mig in _handles(handle, most)
+    ]
+    slices = max(most, sum(count for _, count in found))
+    activities: dict[int, Activity] = {}
+    parts = []
+    for mig, count in found:
+        uuid, instance = pynvml.nvmlDeviceGetUUID(mig), pynvml.nvmlDeviceGetGpuInstanceId(mig)
+        if instance not in activities:  # GPM cannot tell apart the compute instances within one GPU instance
+            activities[instance] = gpm.activity(handle, uuid, instance)
+        used, total = memory_of(mig)
+        compute, clients = running(mig, "Compute"), running(mig, "MPSCompute") or {}
+        sizes = (running(mig, "Graphics") or {}) | (compute or {}) | clients
+        parts.append(
+            Card(
+                uuid,
+                aliases=(f"{alias}/gi{instance}",) if alias else (),
+                utilization=activities[instance].busiest,
+                sm_activity=activities[instance].multiprocessors,
+                memory_used=used,
+                memory_total=total,
+                housekeeping=max(MEMORY_FLOOR, (total or 0) // 256),  # it grows with the instance
+                processes=tuple(Process(pid, memory=size, mps=pid in clients) for pid, size in sorted(sizes.items())),
+                all_listed=compute is not None,
+                instance=instance,
+                share=count / slices,
+            )
+        )
+    return tuple(parts)
+
+
+def _handles(handle: Handle, most: int) -> Iterator[Handle]:
+    for index in range(most):
+        try:
+            yield pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index)
+        except pynvml.NVMLError as error:
+            if error.value != pynvml.NVML_ERROR_NOT_FOUND:
+                raise

@@ -1,0 +1,122 @@
+"""The answer of `doctor`: each source, and what is amiss with it."""
+
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+
+from msgspec import Struct
+
+from gpu_ledger.analysis.devices import Names
+from gpu_ledger.analysis.node import NodeReport
+from gpu_ledger.analysis.resources import resembles_a_gpu
+from gpu_ledger.model import Card, Health, NodeFacts
+from gpu_ledger.views import words
+from gpu_ledger.views.faults import findings
+from gpu_ledger.views.page import Page
+
+_VENDOR_OF = {"nvml": "nvidia", "dcgm": "nvidia", "amdgpu": "amd", "intel": "intel"}
+_BRANDS = {"nvml": "NVIDIA", "amdgpu": "AMD", "intel": "Intel"}
+_INTELS_OWN = "gpu.intel.com/"  # monitoring, millicores and the like
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+class Check(Struct, frozen=True):
+    source: str
+    status: Outcome
+    detail: str
+
+
+_STYLES = {Outcome.OK: "green", Outcome.WARNING: "yellow", Outcome.FAILED: "red", Outcome.SKIPPED: ""}
+
+
+def checks(node: str, facts: NodeFacts, report: NodeReport, sources: Sequence[Health], proc: Health) -> list[Check]:
+    found = [_bus(facts)]
+    for health in (proc, *sources):
+        if health.up:
+            found += _working(health.source, node, facts, report)
+        else:
+            found.append(Check(health.source, Outcome.FAILED, _sentence(health.problem)))
+    read = {_VENDOR_OF.get(health.source) for health in sources}
+    for source, brand in _BRANDS.items():
+        if _VENDOR_OF[source] not in read:
+            found.append(Check(source, Outcome.SKIPPED, f"No {brand} card here is offered, or is meant to be."))
+    amiss = findings(report.reconciliation.faults, report.reconciliation.intruders)
+    return found + [Check("cards", Outcome.WARNING, text) for text in amiss]
+
+
+def _bus(facts: NodeFacts) -> Check:
+    bus = facts.hardware.bus
+    if bus is None:
+        advice = (
+            "Cards without a driver, and AMD and Intel cards, cannot be found. Give the host's /sys with --sys-root."
+        )
+        return Check("pci", Outcome.WARNING, f"The PCI bus cannot be read. {advice}")
+    cards = [
+        f"{card.address} ({card.model}, {'for virtual machines' if card.lent else card.kernel_driver or 'no driver'})"
+        for card in bus
+    ]
+    return Check("pci", Outcome.OK, f"{words.listing(cards, 16) or 'No GPU of NVIDIA, AMD or Intel'}.")
+
+
+def _working(source: str, node: str, facts: NodeFacts, report: NodeReport) -> Iterator[Check]:
+    if source == "proc":
+        yield Check(source, Outcome.OK, "The host's processes are in sight.")
+    elif source == "kubernetes" and not facts.pods:
+        yield Check(source, Outcome.WARNING, f"The API has no pod on a node called {node}. Check --node-name.")
+    elif source == "kubernetes":
+        yield Check(source, Outcome.OK, f"{words.count(len(facts.pods), 'pod')} on {node}.")
+    elif source == "dra":
+        devices = words.count(sum(len(found.devices) for found in facts.dra.slices), "device")
+        yield Check(
+            source, Outcome.OK, f"{devices} in this node's slices, and {words.count(len(facts.dra.claims), 'claim')}."
+        )
+    elif source == "kubelet":
+        yield from _kubelet(facts, report)
+    else:
+        cards = [card for card in facts.hardware.cards if card.vendor == _VENDOR_OF[source]]
+        yield Check(source, Outcome.OK, f"{words.listing([_describe(card) for card in cards], 16) or 'No card'}.")
+        for card in cards:
+            if any(part.utilization is None for part in card.partitions or (card,)):
+                advice = " For MIG without GPM, give --dcgm-url." if card.partitions and card.vendor == "nvidia" else ""
+                text = f"The activity of {card.uuid} cannot be measured, so a holder with a process on it is unknown."
+                yield Check(source, Outcome.WARNING, text + advice)
+
+
+def _kubelet(facts: NodeFacts, report: NodeReport) -> Iterator[Check]:
+    assert facts.allocations
+    counts = report.reconciliation
+    offers = [
+        f"{name}: {counts.healthy.get(name, '?')} healthy, {held} held" for name, held in sorted(counts.held.items())
+    ]
+    yield Check("kubelet", Outcome.OK, f"{'; '.join(offers) or 'No device plugin offers it a GPU'}.")
+    names = Names(report.inventory.cards.values())
+    for name in sorted({d.resource for d in facts.allocations.others if names.slot(d) or resembles_a_gpu(d.resource)}):
+        if not name.startswith(_INTELS_OWN):
+            text = f"{name} is not counted as a GPU. If it is one, give both roles --gpu-resource={name}."
+            yield Check("kubelet", Outcome.WARNING, text)
+    inventory = report.inventory
+    if unplaced := sorted({held.device.id for held in inventory.assigned} - inventory.units.keys()):
+        text = f"No card is known for the held {words.listing(unplaced)}, so that use is unknown."
+        yield Check("kubelet", Outcome.WARNING, text)
+
+
+def _describe(card: Card) -> str:
+    parts = "" if card.partitions is None else f", {words.count(len(card.partitions), 'partition')}"
+    return f"{card.uuid} ({card.model}{parts})"
+
+
+def _sentence(text: str) -> str:
+    return text[:1].upper() + text[1:] if text.partition(" ")[0].isalpha() else text
+
+
+def write_checks(page: Page, found: Sequence[Check]) -> None:
+    for check in found:
+        page.say(check.detail, _STYLES[check.status], first=f"{check.status:<9}{check.source:<12}")
+    failed = sum(check.status is Outcome.FAILED for check in found)
+    page.gap()
+    page.say(f"{words.count(failed, 'source')} cannot be read." if failed else "Every source can be read.", "bold")

@@ -1,0 +1,242 @@
+"""From the real scheduler to a real Alertmanager and to `explain`, under the shipped RBAC and rules. One node each."""
+
+import json
+from contextlib import ExitStack, closing
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+from gpu_ledger.demo import claims
+from gpu_ledger.demo.objects import NVIDIA
+from scripts.rules import rule_file
+from tests.rig.control_plane import pod_path, scheduled_condition
+from tests.rig.exporter import Exporter, ask, run
+from tests.rig.gpu_node import Machine, controller, manifest
+from tests.rig.monitoring import Prometheus, Webhook, start_alertmanager
+from tests.rig.programs import Programs, eventually
+
+AMD, I915 = "amd.com/gpu", "gpu.intel.com/i915"
+SHORT_DURATIONS = dict.fromkeys(
+    ("blocked_for", "waiting_warning_for", "not_advertised_for", "unhealthy_for", "unreserved_for", "blind_for"), "2s"
+) | {"idle_allowance": "3s", "bridge": "3s", "interval": "1s"}
+
+
+def on(name):
+    return {"nodeSelector": {"kubernetes.io/hostname": name}}
+
+
+@pytest.fixture(scope="module")
+def world(plane, monitoring_programs, nvml_library, tmp_path_factory):
+    with ExitStack() as stack:
+        programs = stack.enter_context(Programs(tmp_path_factory.mktemp("incidents")))
+        credentials = plane.install()
+        home, nuc, titan, a30 = machines = [
+            stack.enter_context(closing(Machine(plane, name, gpus)))
+            for name, gpus in (("home", 0), ("nuc", 0), ("titan", 1), ("a30", 1))
+        ]
+        vega = home.host.amd("0000:04:00.0", "0x1636", integrated=True)
+        home.offer(AMD, {vega.name: vega})
+        home.join()
+        cards = nuc.host.intel("0000:00:02.0", "0x46a6"), nuc.host.intel("0000:03:00.0", "0x5690")
+        nuc.offer(I915, {f"{card.card}-{number}": card for card in cards for number in range(3)})
+        nuc.join({"gpu.intel.com/device-id.0300-46a6.count": "2"})
+        titan.join({"nvidia.com/gpu.count": "1", "nvidia.com/gpu.present": "true"}, {NVIDIA: 0})
+        plane.create(claims.device_class())
+        a30.publish()
+        a30.join()
+
+        for pod in (
+            manifest("media/transcoder", "idle", 1, AMD),
+            manifest("nos-system/nos-gpu-agent-x7k2p", "crashing", 0, **on("titan")),
+        ):
+            created = plane.create(pod)
+            eventually(lambda created=created: "startTime" in plane.call("GET", pod_path(created))["status"])
+        stuck = plane.create(
+            claims.claim("research/big", 0, f"device.attributes['{claims.DRIVER}'].productName == 'A30'")
+        )
+        plane.create(claims.warning(stuck, "no device fits", 1_790_000_000))
+        pods = {
+            "photos": manifest("media/photos", "busy", 1, AMD),
+            "finetune": manifest("research/finetune", "busy", 1, "nvidia.com/gpu-1gb", **on("titan")),
+            "trainer": claims.claiming(manifest("research/trainer", "busy", 0), "big"),
+        }
+        pods = {name: plane.create(pod) for name, pod in pods.items()}
+
+        exporters = {
+            "cluster": Exporter(programs, "cluster", "cluster", f"--kubeconfig={credentials['cluster']}", quick=False)
+        }
+        for machine in machines:
+            library = nvml_library if machine is a30 else None
+            exporters[machine.name] = machine.agent(programs, credentials["node"], library, quick=False)
+        webhook = stack.enter_context(Webhook())
+        stack.callback(webhook.shutdown)
+        addresses = [exporter.address for exporter in exporters.values()]
+        prometheus = Prometheus(
+            programs, addresses, rule_file(**SHORT_DURATIONS), start_alertmanager(programs, webhook)
+        )
+
+        def delivered(alertname, status="firing", **labels):
+            found = eventually(lambda: webhook.received(status, alertname=alertname, **labels), 90)
+            return found[0]["annotations"]["description"].splitlines()
+
+        yield SimpleNamespace(
+            machines={machine.name: machine for machine in machines},
+            exporters=exporters,
+            pods=pods,
+            credentials=credentials,
+            prometheus=prometheus,
+            webhook=webhook,
+            delivered=delivered,
+            explain=lambda name: ask(
+                "explain",
+                name,
+                f"--kubeconfig={plane.admin}",
+                f"--prometheus-url={prometheus.url}",
+                "--idle-allowance=3s",
+            ),
+        )
+
+
+def test_2_one_integrated_gpu_already_taken(world, plane):
+    page = world.delivered("GPUWasteBlocksScheduling", workload="photos")
+
+    [answer] = world.explain("media/photos")["waiting"]
+    assert "Insufficient amd.com/gpu" in scheduled_condition(plane.decided(world.pods["photos"]))["message"]
+    assert page[2] == "- pod media/transcoder holds 1: idle"
+    assert (answer["cause"], [answer["nodes"][0][key] for key in ("offered", "reserved", "free")]) == (
+        "exhausted",
+        [1, 1, 0],
+    )
+    assert [(held["pod"], held["state"]) for held in answer["holders"]] == [("transcoder", "idle_loaded")]
+
+    plane.kubectl(*answer["next_steps"][0]["commands"][0].split()[1:])
+
+    world.exporters["home"].until(lambda metrics: metrics.states("photos") == ["active"])
+    world.delivered("GPUWasteBlocksScheduling", "resolved", workload="photos")
+
+
+def test_3_the_scheduler_says_yes_and_the_kubelet_says_no(world, plane):
+    world.machines["nuc"].kubelet.healthy = []
+    eventually(lambda: world.prometheus.query('gpuledger_node_healthy_units{node="nuc"} == 0'))
+
+    spec = manifest("media/encoder", "busy", 1, I915, restartPolicy="Never")["spec"]
+    plane.create(controller("Job", "media/encoder", spec))
+
+    assert world.delivered("GPUAdmissionFailing", node="nuc", resource=I915)[1:] == [
+        "- the node offers 6",
+        "- the kubelet has 0 healthy",
+        "- card 0000:00:02.0: Intel 8086:46a6",
+        "- card 0000:03:00.0: Intel 8086:5690",
+    ]
+    rejected = world.explain("media/encoder")["rejected"][0]
+    assert [rejected[key] for key in ("node", "offered", "available", "healthy")] == ["nuc", 6, 0, 0]
+    assert rejected["cards"] == ["0000:00:02.0 (Intel 8086:46a6)", "0000:03:00.0 (Intel 8086:5690)"]
+
+
+def test_4_labelled_with_a_gpu_and_offering_none(world):
+    assert world.delivered("GPUNotAdvertised", node="titan")[1:] == [
+        "- its labels show nvidia GPUs",
+        "- card 0000:41:00.0: not_offered",
+        "- pod nos-system/nos-gpu-agent-x7k2p is failing: CrashLoopBackOff",
+    ]
+    [answer] = world.explain("research/finetune")["waiting"]
+    assert answer["cause"] == "not_advertised"
+    assert answer["details"][0] == "Failing on titan: nos-system/nos-gpu-agent-x7k2p (CrashLoopBackOff)."
+    world.delivered("GPULedgerBlind", node="titan", source="nvml")
+    assert "libnvidia-ml.so.1" in world.exporters["titan"].log()
+
+
+def test_5_the_claim_that_never_allocates(world, plane):
+    assert "for gpu.nvidia.com, cause: claim" in world.delivered("GPUSchedulingFailing", workload="trainer")[1]
+
+    [answer] = world.explain("research/trainer")["waiting"]
+    [claim] = answer["claims"]
+    assert "cannot allocate all claims" in answer["scheduler_message"]
+    assert (answer["cause"], claim["claim"], claim["pending_seconds"] >= 2) == ("claim", "big", True)
+    assert (claim["offers"], claim["matching"], claim["warning"]) == (
+        ["1 with productName NVIDIA A30"],
+        0,
+        "no device fits",
+    )
+    assert list(world.exporters["a30"].scrape().by("gpu_seconds_total", "state")) == ["free"]
+
+
+def test_no_other_node_has_raised_an_alarm_about_its_hardware(world):
+    alarms = {alert["labels"].get("node") for alert in world.webhook.alerts if "node" in alert["labels"]}
+    rules = [rule for group in world.prometheus.api("rules")["groups"] for rule in group["rules"]]
+
+    assert alarms == {"nuc", "titan"}
+    assert {rule["health"] for rule in rules} == {"ok"}
+
+
+def test_a_pod_that_never_asked_is_named_and_so_is_a_card_that_falls_off_the_bus(world, plane):
+    a30 = world.machines["a30"]
+    [gpu] = a30.driver.gpus
+    shell = plane.create(manifest("dev/cuda-shell", "idle", 0, **on("a30")))
+    a30.driver.run(gpu, shell["metadata"]["uid"], 700, 0)
+
+    assert (
+        world.delivered("GPUUsedWithoutReservation", workload="cuda-shell")[1] == f"- pod dev/cuda-shell on {gpu.uuid}"
+    )
+    [node] = ask("status", "--node=a30", f"--kubeconfig={plane.admin}", f"--prometheus-url={world.prometheus.url}")[
+        "nodes"
+    ]
+    assert node["findings"] == [f"Pod dev/cuda-shell uses {gpu.uuid} without holding it."]
+    assert [row["state"] for row in node["gpus"]] == ["unreserved_use"]
+
+    a30.host.drop_off_the_bus(gpu.address)
+    assert world.delivered("GPUUnhealthy", node="a30")[1] == f"- card {gpu.uuid}: lost"
+
+
+def doctor(world, name, *flags, library=None):
+    """Its exit status, and what it found amiss by source."""
+    machine = world.machines[name]
+    result = run(
+        "doctor", *machine.flags(world.credentials["node"]), *flags, "-o", "json", env=machine.environment(library)
+    )
+    checks = json.loads(result.stdout)["checks"]
+    return result.returncode, {c["source"]: c["detail"] for c in checks if c["status"] in ("failed", "warning")}
+
+
+def test_doctor_finds_nothing_amiss_on_a_sound_node(world):
+    assert doctor(world, "home") == (0, {})
+    assert (
+        "ok       amdgpu      0000:04:00.0"
+        in run("doctor", *world.machines["home"].flags(world.credentials["node"])).stdout
+    )
+
+
+def test_doctor_says_what_is_missing_and_how_to_fix_it(world, plane, nvml_library, tmp_path):
+    titan = world.machines["titan"]
+    (titan.host.sys / "module/nvidia").mkdir(parents=True)
+    token = plane.kubectl("create", "token", "default")
+
+    status, amiss = doctor(
+        world,
+        "titan",
+        f"--kubelet-socket={tmp_path}/none",
+        f"--proc-root={tmp_path}",
+        f"--kubeconfig={plane.kubeconfig('nobody', token=token)}",
+    )
+    advice = {
+        "nvml": "--nvml-library",
+        "kubelet": "Mount the kubelet's",
+        "proc": "hostPID: true",
+        "kubernetes": "rbac.yaml",
+    }
+    assert (status, {source: advice[source] in text for source, text in amiss.items()}) == (
+        1,
+        dict.fromkeys(advice, True),
+    )
+
+    titan.driver.fail(nvmlInitWithFlags=pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
+    titan.kubelet.healthy = [("example.com/big-gpu", "0")]
+    _, amiss = doctor(world, "titan", "--node-name=typo", library=nvml_library)
+    advice = {
+        "nvml": "reboot",
+        "kubelet": "--gpu-resource=example.com/big-gpu",
+        "kubernetes": "--node-name",
+        "cards": "not offered",
+    }
+    assert {source: advice[source] in text for source, text in amiss.items()} == dict.fromkeys(advice, True)
