@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """Set up a fresh clone and run something in it. All that it installs goes into .venv/ and .tools/.
 
-python3 dev.py demo [flags]    the demo (needs only Python)
-python3 dev.py test [args]     the tests; arguments go to pytest
-python3 dev.py lint            ruff, mypy and the layering check
-python3 dev.py generate        rewrite the rules, the dashboard and the reference pages from their sources
+python3 dev.py demo [flags]      the demo (needs only Python)
+python3 dev.py test [args]       the tests; arguments go to pytest
+python3 dev.py hardware [flags]  known loads on an unused NVIDIA GPU, against our states and nvidia-smi
+python3 dev.py lint              ruff, mypy and the layering check
+python3 dev.py generate          rewrite the rules, the dashboard and the reference pages from their sources
 """
 
 from __future__ import annotations
@@ -42,6 +43,7 @@ def main() -> None:
     steps = {
         "demo": [["-m", "gpu_ledger", "demo", *arguments]],
         "test": [["-m", "scripts.fetch_tools"], ["-m", "pytest", *arguments]],
+        "hardware": [["-m", "hardware.check", *arguments]],
         "lint": [
             ["-m", "ruff", "check"],
             ["-m", "ruff", "format", "--check"],
@@ -53,7 +55,7 @@ def main() -> None:
     if steps is None:
         print(__doc__, file=sys.stderr)
         sys.exit(0 if command in ("-h", "--help") else 2)
-    install("" if command == "demo" else "[dev]")
+    install("" if command in ("demo", "hardware") else "[dev]")
     if command != "demo":
         os.chdir(ROOT)
     for step in steps[:-1]:

@@ -337,7 +337,7 @@ class Claim(Struct, frozen=True):
     constrained: bool = False  # its devices must also agree with each other
     grants: tuple[Grant, ...] | None = None  # None until it is allocated
     node: str = ""
-    for_others: bool = False  # it is reserved for something that is not a pod
+    consumers: frozenset[str] = frozenset()  # the kinds that it is reserved for, such as "pods"
 
 
 class ClaimTemplate(Struct, frozen=True):

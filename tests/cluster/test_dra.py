@@ -59,7 +59,7 @@ EXPECTED = {
 
 
 def test_every_way_to_ask_is_counted_once_by_both_roles(plane, machine, credentials, programs, nvml_library):
-    agent = machine.agent(programs, credentials["node"], nvml_library)
+    agent = machine.agent(programs, credentials["node"], nvml_library, "--active-window=1s")
     role = Exporter(programs, "cluster", "cluster", f"--kubeconfig={credentials['cluster']}")
     plane.create(claim("ml/shared", 0))
     plane.create(template("ml/each"))
@@ -165,7 +165,7 @@ def test_a_server_with_only_a_beta_version_or_none(plane, machine, credentials, 
     result = run("all", "--once", *machine.flags(credentials["cluster"]), env=machine.environment(nvml_library))
 
     metrics = Metrics(result.stdout)
-    assert holdings(metrics) == (EXPECTED if version else {})
+    assert holdings(metrics) == (EXPECTED if version else {"classic": ("active", NVIDIA, None)})
     assert metrics.value("node_reserved_units", node="a30") == (3 if version else None)
     assert len(metrics.find("source_up", source="dra")) == (2 if version else 0)
     assert (result.returncode, "WARNING" in result.stderr, "ERROR" in result.stderr) == (0, False, False)

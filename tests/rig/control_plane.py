@@ -53,7 +53,8 @@ class ControlPlane:
             *shared,
             "--secure-port=0",
             # Only those that tests rely on. The node controller would evict from nodes that renew no lease.
-            "--controllers=deployment,replicaset,daemonset,statefulset,job,serviceaccount,garbagecollector,resourceclaim",
+            "--controllers=deployment,replicaset,daemonset,statefulset,job,serviceaccount,garbagecollector,"
+            "resource-claim-controller",
         )
         self._namespaces = set()
         self.namespace("default")

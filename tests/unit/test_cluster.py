@@ -1,3 +1,4 @@
+import json
 from itertools import combinations
 
 import pytest
@@ -5,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpu_ledger.analysis.resources import GpuResources
-from gpu_ledger.demo.objects import NVIDIA, node, timestamp, with_status
-from tests.rig.simulation import HOUR, NOW, cluster_metrics, decoded, holder, waiter
+from gpu_ledger.demo.objects import NVIDIA, crash_looping, node, timestamp, with_status
+from tests.rig.exporter import ask
+from tests.rig.simulation import HOUR, NOW, cluster_metrics, decoded, explained, holder, waiter
 
 FULL = (node("a", {NVIDIA: 2}), holder(gpus=2))
 
@@ -114,3 +116,55 @@ def test_resource_names():
 
     assert [name for name in gpus + others if name in GpuResources()] == gpus
     assert [name for name in others if name in GpuResources(["habana.ai/*"])] == ["habana.ai/gaudi"]
+
+
+def test_hamis_memory_and_cores_are_not_taken_for_something_that_the_node_lacks():
+    share = {"nvidia.com/gpumem": 3000, "nvidia.com/gpucores": 30}
+    crasher = crash_looping(holder("crasher", asks=share))
+
+    answer = explained(node("a", {NVIDIA: 1}), crasher, waiter(asks=share))
+
+    assert (answer["cause"], answer["reclaim"]) == ("exhausted", ["crasher"])
+    assert "may still keep it out: its nvidia.com/gpucores and nvidia.com/gpumem." in answer["text"]
+
+
+def test_another_extenders_resource_can_be_ignored_too(tmp_path):
+    items = [
+        node("a", {"example.com/vgpu": 1}),
+        *(holder(on or "next", 0, on=on, asks={"example.com/vgpu": 1, "example.com/vmem": 9}) for on in ("a", "")),
+    ]
+    (tmp_path / "dump.json").write_text(json.dumps(items))
+    flags = f"--from={tmp_path}/dump.json", "--gpu-resource=example.com/vgpu", "--ignore-resource=example.com/vm*"
+
+    [answer] = ask("explain", *flags)["waiting"]
+
+    assert (answer["cause"], answer["nodes"][0]["obstacles"]) == ("exhausted", [])
+
+
+def test_a_monitor_that_waits_is_not_waiting_for_a_gpu():
+    assert not cluster_metrics(node("a", {}), waiter(gpus=0, asks={"gpu.intel.com/i915_monitoring": 1})).find(
+        "pod_waiting_seconds"
+    )
+
+
+PRESENT, INTEL = {"nvidia.com/gpu.present": "true"}, {"intel.feature.node.kubernetes.io/gpu": "true"}
+
+
+@pytest.mark.parametrize(
+    ("machine", "failing", "vendors"),
+    [
+        (node("a", {NVIDIA: 0}, PRESENT), None, ["nvidia"]),
+        (node("a", {}, {"cloud.google.com/gke-accelerator": "nvidia-l4"}), None, ["nvidia"]),
+        (node("a", {NVIDIA: 0, "nvidia.com/GA102GL_A10": 1}, PRESENT), None, []),
+        (node("a", {}, PRESENT | {"nvidia.com/gpu.deploy.operands": "false"}), None, []),
+        (node("a", {}, PRESENT, unschedulable=True), None, []),
+        (node("a", {NVIDIA: 0}), None, []),
+        (node("a", {}, {"feature.node.kubernetes.io/pci-0300_1002.present": "true"}), None, []),
+        (node("a", {}, INTEL), "nvidia-device-plugin", []),
+        (node("a", {NVIDIA: 1}, INTEL | PRESENT), "intel-gpu-plugin", ["intel"]),
+    ],
+)
+def test_labels_raise_an_alarm_only_where_a_plugin_is_meant_to_run(machine, failing, vendors):
+    metrics = cluster_metrics(machine, *([crash_looping(holder(failing, 0))] if failing else []))
+
+    assert list(metrics.by("node_not_advertised", "vendor")) == vendors

@@ -1,12 +1,24 @@
 """Claims, templates, classes and slices, as the cluster role and `explain` read them."""
 
+import json
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from gpu_ledger.analysis.dra.selectors import matches
 from gpu_ledger.demo import claims
 from gpu_ledger.demo.claims import DRIVER, allocated, claim, claiming, device, device_class, resource_slice
 from gpu_ledger.demo.objects import NVIDIA, container, crash_looping, node, running, told, waiting, with_status
-from tests.rig.simulation import HOUR, LONG_AGO, MINUTE, NOW, cluster_metrics, dra_of, explained, holder, waiter
+from gpu_ledger.views.commands import Commands
+from gpu_ledger.views.explain import Answers
+from gpu_ledger.views.explain_text import write_explanation
+from gpu_ledger.views.page import Page
+from gpu_ledger.views.status import Filters, Status
+from gpu_ledger.views.status_text import write_status
+from gpu_ledger.views.subject import in_namespaces
+from tests.rig.exporter import ask
+from tests.rig.simulation import HOUR, LONG_AGO, MINUTE, NOW, cluster_metrics, dra_of, explained, holder, survey, waiter
 
 ON = f"device.attributes['{DRIVER}']"
 IS_H100 = f"{ON}.productName == 'NVIDIA H100'"
@@ -165,7 +177,9 @@ def test_an_allocated_claim_with_no_running_pod_is_reserved_and_is_waste(pods, s
 
 
 def test_such_a_claim_is_named_for_removal_unless_some_pods_are_out_of_sight():
-    items = *BASE, holding("left", "gpu-0")[1], *holding("busy", "gpu-1"), *asking()
+    left = holding("left", "gpu-0")[1]
+    left["status"]["reservedFor"] = [{"resource": "pods", "name": "gone", "uid": "1"}]
+    items = *BASE, left, *holding("busy", "gpu-1"), *asking()
 
     assert explained(*items)["commands"] == ["kubectl -n ml delete resourceclaim/left"]
     assert not cluster_metrics(*items, complete=False).find("pod_stuck_units")
@@ -212,3 +226,53 @@ def test_a_class_stands_for_an_extended_resource_unless_a_plugin_offers_that(plu
 
     assert cluster_metrics(*items).by("pod_requested_units", "resource") == {resource: 3}
     assert explained(*items)["cause"] == "too_large"
+
+
+def test_a_dump_without_dra_objects_says_so_and_calls_no_claim_missing(tmp_path):
+    (tmp_path / "dump.json").write_text(json.dumps([NODE, asking()[0]]))
+
+    found = ask("explain", "ml/next", f"--from={tmp_path}/dump.json")
+
+    assert (found["waiting"], "could not be read" in found["not_waiting"][0]["summary"]) == ([], True)
+    assert "add to the kinds: resourceclaims,resourceclaimtemplates,resourceslices,deviceclasses" in found["limits"][0]
+
+
+names = st.sampled_from("xyz")
+requests = st.fixed_dictionaries(
+    {
+        "where": st.sampled_from(["", "", IS_H100, f"{ON}.missing == 1"]),
+        "of": st.sampled_from([DRIVER] * 4 + ["gpu.x.io"]),
+    },
+    optional={"count": st.integers(1, 3), "allocationMode": st.just("All"), "adminAccess": st.just(True)},
+)
+
+
+@given(
+    st.dictionaries(names, st.tuples(requests, st.sets(st.sampled_from(["gpu-0", "gpu-1", "gone"]), max_size=2))),
+    st.lists(
+        st.tuples(names, st.sampled_from(["runs", "crashes", "waits", "waits for CPU", "is refused"])), max_size=5
+    ),
+    st.sampled_from([BASE, BASE, BASE[:2], (NODE, SLICE)]),
+)
+def test_any_claims_and_pods_get_an_answer_and_no_device_counts_twice(wanted, users, base):
+    """The objects may contradict each other freely."""
+    items, taken = list(base), set()
+    for name, (request, gpus) in wanted.items():
+        made = claim(f"ml/{name}", LONG_AGO, **request)
+        items.append(allocated(made, "a", *sorted(gpus)) if gpus else made)
+        taken |= set() if "adminAccess" in request else gpus
+    for number, (name, what) in enumerate(users):
+        pod = holder(
+            f"p{number}", 0, on="a" if what in ("runs", "crashes") else "", asks={"cpu": 99 if "CPU" in what else 1}
+        )
+        pod = crash_looping(pod) if what == "crashes" else told(pod, REFUSED) if what == "is refused" else pod
+        items.append(claiming(pod, name))
+
+    found = survey(*items)
+    answers = Answers(found, in_namespaces(found, ()), Commands(), None)
+    write_explanation(Page(80), answers, None)
+    write_status(Page(80), Status(found, Filters()), Commands())
+
+    held = sum(cluster_metrics(*items).by("pod_requested_units", "pod", node="a").values())
+    assert held == pytest.approx(len(taken), abs=1e-4)
+    assert not any(standing.pod.portions for answer in answers.waiting for standing in answer.reclaim)

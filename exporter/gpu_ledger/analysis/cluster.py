@@ -8,14 +8,12 @@ from msgspec import Struct
 from gpu_ledger.analysis.causes import cause_of, holders_matter
 from gpu_ledger.analysis.demand import Demand, Demands
 from gpu_ledger.analysis.dra.cluster import Claims
-from gpu_ledger.analysis.eligibility import UNAVAILABLE
-from gpu_ledger.analysis.fit import Fleet, Room
-from gpu_ledger.analysis.hardware import labelled_and_not_offered, shows_gpus
+from gpu_ledger.analysis.fit import Fleet
 from gpu_ledger.analysis.lifecycle import stuck
 from gpu_ledger.analysis.rejections import Rejections, rejections
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.analysis.shortfall import nearest_to_fitting
-from gpu_ledger.analysis.system_pods import failing_gpu_pods
+from gpu_ledger.analysis.system_pods import Trouble, plugin_troubles
 from gpu_ledger.analysis.tally import Tally, count
 from gpu_ledger.analysis.waits import (
     PodClock,
@@ -65,8 +63,7 @@ class ClusterReport(Struct, frozen=True):
     supplies: tuple[Supply, ...] = ()
     shortfalls: tuple[Shortfall, ...] = ()
     rejected: tuple[Rejections, ...] = ()
-    unadvertised: tuple[tuple[str, str], ...] = ()  # node and vendor
-    failing_system_pods: tuple[tuple[Pod, str], ...] = ()  # with the reason
+    troubles: tuple[Trouble, ...] = ()
     tally: Tally = Tally()
     pod_clocks: Mapping[str, PodClock] = {}  # by UID
     workload_clocks: Mapping[WorkloadKey, WorkloadClock] = {}
@@ -104,9 +101,7 @@ def analyse_cluster(
     places = ((supply.node, supply.resource) for supply in supplies)
     known = {pod.key for pod in asking if not pod.node}
     misspelt = (pod for demand in demands.groups for pod in demand.pods if pod.key not in known)
-    failing = {
-        room.node.name: failing_gpu_pods(room, now) for room in demands.fleet.rooms if _has_gpus(room, resources)
-    }
+    troubles = tuple(plugin_troubles(demands.fleet.rooms, resources, now, offers_known=cluster.dra.current))
     return ClusterReport(
         requests=tuple(
             Request(pod, resource, pod.units(resource), stuck(pod, resource, now, durations) if pod.node else None)
@@ -120,9 +115,7 @@ def analyse_cluster(
         supplies=supplies,
         shortfalls=_shortfalls(blocked),
         rejected=tuple(rejections(asking)),
-        # Slices that cannot be read may be offering the hardware.
-        unadvertised=tuple(_unadvertised(cluster, failing)) if cluster.dra.current else (),
-        failing_system_pods=tuple((pod, reason) for found in failing.values() for pod, _, reason in found),
+        troubles=troubles,
         tally=count(last.tally, seen, last.pod_clocks, waits, places, elapsed, durations.counter_retention),
         pod_clocks=pod_clocks,
         workload_clocks=workload_clocks,
@@ -160,14 +153,3 @@ def _supplies(fleet: Fleet, resources: GpuResources) -> Iterator[Supply]:
         for name in room.gpu_resources(resources):
             amounts = (source.get(name, 0) for source in (room.node.capacity, room.node.allocatable, room.reserved))
             yield Supply(room.node.name, name, *amounts)
-
-
-def _has_gpus(room: Room, resources: GpuResources) -> bool:
-    return bool(room.gpu_resources(resources)) or shows_gpus(room.node)
-
-
-def _unadvertised(cluster: Cluster, failing: Mapping[str, Sequence[object]]) -> Iterator[tuple[str, str]]:
-    for node in cluster.nodes:
-        if node.name in failing and not any(taint.key in UNAVAILABLE for taint in node.taints):
-            found = labelled_and_not_offered(node).items()
-            yield from ((node.name, vendor) for vendor, meant in found if meant or failing[node.name])

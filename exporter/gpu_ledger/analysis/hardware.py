@@ -1,6 +1,7 @@
 """What a node's labels say about its GPUs."""
 
 import re
+from functools import lru_cache
 
 from gpu_ledger.analysis.resources import GpuResources, vendor_of
 from gpu_ledger.model import Node
@@ -41,7 +42,7 @@ def offers_none_of_its_gpus(node: Node, resource: str, resources: GpuResources) 
     names = [name for name in (*node.capacity, *node.allocatable) if vendor_of(name) == vendor and name in resources]
     if names:
         return not any(node.allocatable.get(name) for name in names)
-    return vendor in _SIGNS and any(_SIGNS[vendor].match(f"{key}={value}") for key, value in node.labels.items())
+    return any(sign[0] == vendor for sign in filter(None, map(_sign, node.labels.items())))
 
 
 def labelled_and_not_offered(node: Node) -> dict[str, bool]:
@@ -49,15 +50,22 @@ def labelled_and_not_offered(node: Node) -> dict[str, bool]:
     offering = {vendor_of(name) for name, units in node.allocatable.items() if units}
     if any(node.labels.get(label) == "false" for label in _SWITCHED_OFF):
         offering.add("nvidia")
-    found = {}
-    for vendor in _SIGNS.keys() - offering:
-        if signs := [label for key, value in node.labels.items() if _SIGNS[vendor].match(label := f"{key}={value}")]:
-            found[vendor] = any(map(_MEANT.match, signs))
+    found: dict[str, bool] = {}
+    for vendor, meant in filter(None, map(_sign, node.labels.items())):
+        if vendor not in offering:
+            found[vendor] = meant or found.get(vendor, False)
     return found
 
 
 def shows_gpus(node: Node) -> bool:
-    return any(sign.match(f"{key}={value}") for key, value in node.labels.items() for sign in _SIGNS.values())
+    return any(map(_sign, node.labels.items()))
+
+
+@lru_cache(maxsize=2**16)
+def _sign(label: tuple[str, str]) -> tuple[str, bool] | None:
+    """The vendor that a label shows, and whether it shows that a plugin is meant to run."""
+    text = "=".join(label)
+    return next(((vendor, bool(_MEANT.match(text))) for vendor, sign in _SIGNS.items() if sign.match(text)), None)
 
 
 def model_of(node: Node) -> str:

@@ -13,28 +13,35 @@ _EXTENDED = (
     "nvidia.com/mig-*",
     "amd.com/gpu",
     "amd.com/?px_nps*",
-    # Intel's other names (monitoring, millicores, memory.max, tiles) are not GPUs.
     "gpu.intel.com/i915",
     "gpu.intel.com/xe",
     "gpu.intel.com/dxg",
 )
 # Drivers and their own classes. NVIDIA's compute-domain ones are not GPUs.
 _DRA = ("gpu.nvidia.com", "mig.nvidia.com", "vfio.gpu.nvidia.com", "gpu.amd.com", "gpu.intel.com")
+_INTELS_OTHERS = re.compile(r"gpu\.intel\.com/((.+_)?monitoring|millicores|memory\.max|tiles)")
+# HAMi's. Its own scheduler counts them, and no node has them.
+_BY_EXTENDER = ("nvidia.com/gpumem", "nvidia.com/gpumem-percentage", "nvidia.com/gpucores", "nvidia.com/priority")
 VENDORS = ("nvidia", "amd", "intel")
 """Those whose cards we can read."""
 
 
 class GpuResources:
-    def __init__(self, extra: Iterable[str] = ()) -> None:
-        self._extra = tuple(extra)
+    def __init__(self, extra: Iterable[str] = (), ignored: Iterable[str] = ()) -> None:
+        self._extra, self._ignored = tuple(extra), tuple(ignored)
+        self._ignored_pattern = re.compile("|".join(map(translate, (*_BY_EXTENDER, *self._ignored))))
         self._pattern = re.compile("|".join(translate(pattern) for pattern in (*_EXTENDED, *_DRA, *self._extra)))
 
     def __contains__(self, name: str) -> bool:
         return self._pattern.match(name) is not None
 
+    def is_ignored(self, name: str) -> bool:
+        """Whether pods ask for it, and it is not counted against a node."""
+        return "/" in name and self._ignored_pattern.match(name) is not None
+
     def with_classes(self, names: Iterable[str]) -> "GpuResources":
         added = sorted(name for name in names if name not in self)
-        return GpuResources((*self._extra, *added)) if added else self
+        return GpuResources((*self._extra, *added), self._ignored) if added else self
 
 
 def vendor_of(resource: str) -> str:
@@ -47,4 +54,6 @@ def vendor_of(resource: str) -> str:
 def resembles_a_gpu(name: str) -> bool:
     """For a name that no node has: whether it is likely to be a GPU's, misspelt."""
     name = name[:100].lower()
+    if _INTELS_OTHERS.fullmatch(name):
+        return False
     return "gpu" in name or bool(get_close_matches(name, (*_EXTENDED, *_DRA, "nvidia.com/mig-1g.5gb"), cutoff=0.85))

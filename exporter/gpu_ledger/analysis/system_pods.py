@@ -1,13 +1,41 @@
 """The pods that make a node's GPUs work: driver, device plugin and the like."""
 
 import re
+from collections.abc import Iterable, Iterator, Sequence
 
+from msgspec import Struct
+
+from gpu_ledger.analysis.eligibility import UNAVAILABLE
 from gpu_ledger.analysis.fit import Room
+from gpu_ledger.analysis.hardware import labelled_and_not_offered, shows_gpus
 from gpu_ledger.analysis.lifecycle import failure
-from gpu_ledger.analysis.resources import vendor_of
+from gpu_ledger.analysis.resources import GpuResources, vendor_of
 from gpu_ledger.model import Pod
 
 _GPU_WORD = re.compile(r"nvidia|gpu|device-?plugin|dcgm|rocm|\b(amd|mig|mps)\b")
+
+
+class Trouble(Struct, frozen=True):
+    node: str
+    unadvertised: Sequence[str]  # vendors
+    failing: Sequence[tuple[Pod, str, str]]
+
+
+def plugin_troubles(
+    rooms: Iterable[Room], resources: GpuResources, now: float, *, offers_known: bool
+) -> Iterator[Trouble]:
+    """Without `offers_known`, slices that cannot be read may be offering the hardware."""
+    for room in rooms:
+        node = room.node
+        if not (any(name in resources for name in node.capacity) or shows_gpus(node)):
+            continue
+        failing = failing_gpu_pods(room, now)
+        names = " ".join(f"{pod.namespace}/{pod.name}" for pod, _, _ in failing)
+        in_service = offers_known and not any(taint.key in UNAVAILABLE for taint in node.taints)
+        vendors = labelled_and_not_offered(node) if in_service else {}
+        unadvertised = [vendor for vendor, meant in vendors.items() if meant or vendor in names]
+        if failing or unadvertised:
+            yield Trouble(node.name, unadvertised, failing)
 
 
 def failing_gpu_pods(room: Room, now: float) -> list[tuple[Pod, str, str]]:

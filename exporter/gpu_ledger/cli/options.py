@@ -87,6 +87,15 @@ OPTIONS = (
         "* and ? are wildcards.",
         repeatable=True,
     ),
+    Option(
+        "ignore-resource",
+        "NAME",
+        ("cluster", "all", *_QUESTIONS),
+        values.resource_pattern,
+        None,
+        "A resource that a scheduler extender counts and no node has, beside HAMi's. * and ? are wildcards.",
+        repeatable=True,
+    ),
     Option("node-name", "NAME", _HOST, values.node_name, None, "This node's name. By default the host name."),
     Option(
         "kubelet-socket",

@@ -73,7 +73,7 @@ def resolve(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Setting
     defaults = _parse((option, option.default, option.name) for option in OPTIONS)
     found: dict[str, Any] = {name.replace("-", "_"): given.get(name, defaults.get(name)) for name in _KEYS}
     lists: dict[str, Any] = {plural: found.pop(name) or () for name, plural in _PLURALS.items()}
-    resources = GpuResources(found.pop("gpu_resource") or ())
+    resources = GpuResources(found.pop("gpu_resource") or (), found.pop("ignore_resource") or ())
     durations = Durations(**{name: found.pop(name) for name in Durations.__struct_fields__})
     return Settings(resources=resources, durations=durations, **lists, **found)
 

@@ -39,10 +39,11 @@ def cluster_samples(report: ClusterReport) -> Iterator[Sample]:
     for rejected in report.rejected:
         yield Sample(m.NODE_REJECTED, (rejected.node, rejected.resource), len(rejected.pods))
     yield from _tally_samples(report.tally)
-    for place in report.unadvertised:
-        yield Sample(m.NODE_NOT_ADVERTISED, place, 1)
-    for pod, reason in report.failing_system_pods:
-        yield Sample(m.SYSTEM_POD_FAILING, (pod.node, pod.namespace, pod.name, reason), 1)
+    for trouble in report.troubles:
+        for vendor in trouble.unadvertised:
+            yield Sample(m.NODE_NOT_ADVERTISED, (trouble.node, vendor), 1)
+        for pod, _, reason in trouble.failing:
+            yield Sample(m.SYSTEM_POD_FAILING, (trouble.node, pod.namespace, pod.name, reason), 1)
     for supply in report.supplies:
         yield Sample(m.NODE_CAPACITY, (supply.node, supply.resource), supply.capacity)
         yield Sample(m.NODE_ALLOCATABLE, (supply.node, supply.resource), supply.allocatable)

@@ -64,12 +64,12 @@ class Dump:
             raise LedgerError(f"{names}: there are no nodes in it. {_ADVICE}")
         self.gaps = [f"{names}: {gap}. {_ADVICE}" for gap in _gaps(nodes, pods)]
         claims = dra.gather(self._all(object))
-        if any(pod.claims for pod in pods) or claims.slices:
+        if any(pod.claims for pod in pods):
             kinds = {"resourceclaims": claims.claims, "resourceslices": claims.slices, "deviceclasses": claims.classes}
             absent = [kind for kind, found in kinds.items() if not found]
             if len(absent) == len(kinds):  # no claim can be called missing on such evidence
                 claims = Dra(current=False)
-            if absent and any(pod.claims for pod in pods):
+            if absent:
                 self.gaps.append(f"{names}: it has pods with DRA claims, and no {' or '.join(absent)}. {_DRA_ADVICE}")
         self._cluster = Cluster(nodes, pods, scale_ups=self._all(ScaleUp), queued=self._all(Queued), dra=claims)
         self.taken = _taken(self._cluster, time.time())

@@ -2,15 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from msgspec import Struct
 
 from gpu_ledger.analysis.dra.needs import Gap, Need
-from gpu_ledger.analysis.dra.supply import Selection
+from gpu_ledger.analysis.dra.supply import Supply
 from gpu_ledger.analysis.explain import Explanation
 from gpu_ledger.analysis.survey import Survey, Wait
 from gpu_ledger.analysis.waits import age
-from gpu_ledger.model import ClaimWarning, Pod, Published, Quantity
+from gpu_ledger.model import Pod, Published, Quantity
 from gpu_ledger.views import words
 from gpu_ledger.views.rows import whole
 
@@ -42,8 +43,10 @@ def claim_rows(pod: Pod, resource: str, survey: Survey) -> list[ClaimRow]:
 def _row(need: Need, pod: Pod, survey: Survey) -> ClaimRow:
     ask, claims = need.ask, survey.claims
     everything, matching = claims.supply.select(ask.device_class), claims.supply.select(ask.device_class, ask.selectors)
-    free = [key for key, offer in matching.offers.items() if not (claims.holders.get(key) or offer.device.tainted)]
-    warning = _latest_warning(need, survey)
+    claim = need.claim if need.gap in (None, Gap.NO_CLASS) else None
+    # A dump may have been trimmed of its UIDs.
+    keys = [(claim.namespace, claim.name, uid) for uid in (claim.uid, "")] if claim else []
+    warning = next(filter(None, map(claims.warnings.get, keys)), None)
     return ClaimRow(
         claim=need.ref.claim,
         template=need.ref.template,
@@ -52,27 +55,20 @@ def _row(need: Need, pod: Pod, survey: Survey) -> ClaimRow:
         count=ask.count,
         selectors=ask.selectors,
         missing=need.gap,
-        pending_seconds=whole(age(need.claim.created if need.claim and need.ref.claim else pod.since, survey.view.now)),
+        pending_seconds=whole(age(claim.created if claim else pod.since, survey.view.now)),
         published=len(everything.offers),
         matching=len(matching.offers) if matching.exact else None,
-        free=len(free) if matching.exact and survey.view.cluster.complete else None,
-        offers=list(_offers(everything, " ".join(ask.selectors))),
+        free=claims.free(ask.device_class, ask.selectors) if matching.exact and survey.view.cluster.complete else None,
+        offers=_offers(claims.supply, ask.device_class, " ".join(ask.selectors)),
         warning=warning.message if warning else "",
     )
 
 
-def _latest_warning(need: Need, survey: Survey) -> ClaimWarning | None:
-    claim = need.claim
-    if claim is None or not need.ref.claim:
-        return None
-    about = (w for w in survey.view.cluster.dra.warnings if (w.namespace, w.claim) == (claim.namespace, claim.name))
-    return max((warning for warning in about if warning.uid in ("", claim.uid)), key=lambda w: w.at, default=None)
-
-
-def _offers(selection: Selection, selectors: str) -> Iterator[str]:
-    """The devices by what the selectors look at, the commonest first."""
-    for described, count in Counter(_describe(o.device, selectors) for o in selection.offers.values()).most_common(10):
-        yield f"{count} with {described}" if described else str(count)
+@lru_cache(maxsize=256)
+def _offers(supply: Supply, device_class: str, selectors: str) -> tuple[str, ...]:
+    """The class's devices by what the selectors look at, the commonest first."""
+    kinds = Counter(_describe(offer.device, selectors) for offer in supply.select(device_class).offers.values())
+    return tuple(f"{count} with {kind}" if kind else str(count) for kind, count in kinds.most_common(10))
 
 
 def _describe(device: Published, selectors: str) -> str:
@@ -135,8 +131,8 @@ def claim_details(found: Explanation, survey: Survey) -> Iterator[str]:
         yield f"The classes of GPUs here are {words.listing(survey.claims.supply.gpu_classes, 8)}."
     if any(need.claim and need.claim.constrained for need in survey.claims.needs.get(wait.pod.key, ())):
         yield "Its claim also has constraints between its devices, which are not checked here."
-    if any(row.missing or row.matching == 0 for row in rows):
-        return  # no holder is in its way
+    if not rows or any(row.missing or row.matching == 0 for row in rows):
+        return  # no claim is in its way
     sharing = {held.pod.key for held in found.holders if held.pod.portions}
     groups = (pods for pods in survey.claims.holders.values() if len(pods) > 1 and pods[0].key in sharing)
     for names in sorted({tuple(sorted(map(words.path, pods))) for pods in groups})[:_MOST_SHARED] if sharing else ():

@@ -15,7 +15,6 @@ from gpu_ledger.views.page import Page
 
 _VENDOR_OF = {"nvml": "nvidia", "dcgm": "nvidia", "amdgpu": "amd", "intel": "intel"}
 _BRANDS = {"nvml": "NVIDIA", "amdgpu": "AMD", "intel": "Intel"}
-_INTELS_OWN = "gpu.intel.com/"  # monitoring, millicores and the like
 
 
 class Outcome(StrEnum):
@@ -96,9 +95,8 @@ def _kubelet(facts: NodeFacts, report: NodeReport) -> Iterator[Check]:
     yield Check("kubelet", Outcome.OK, f"{'; '.join(offers) or 'No device plugin offers it a GPU'}.")
     names = Names(report.inventory.cards.values())
     for name in sorted({d.resource for d in facts.allocations.others if names.slot(d) or resembles_a_gpu(d.resource)}):
-        if not name.startswith(_INTELS_OWN):
-            text = f"{name} is not counted as a GPU. If it is one, give both roles --gpu-resource={name}."
-            yield Check("kubelet", Outcome.WARNING, text)
+        text = f"{name} is not counted as a GPU. If it is one, give both roles --gpu-resource={name}."
+        yield Check("kubelet", Outcome.WARNING, text)
     inventory = report.inventory
     if unplaced := sorted({held.device.id for held in inventory.assigned} - inventory.units.keys()):
         text = f"No card is known for the held {words.listing(unplaced)}, so that use is unknown."

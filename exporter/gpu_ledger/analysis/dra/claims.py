@@ -88,6 +88,8 @@ def stand_in(claim: Claim, node: str, why: Unused) -> Pod:
         deadline=None,
         created=claim.created,
         scheduling=None,
-        containers=(Container("", ContainerKind.APP, {}, waiting_reason=Unused.OTHER if claim.for_others else why),),
+        containers=(
+            Container("", ContainerKind.APP, {}, waiting_reason=Unused.OTHER if claim.consumers - {"pods"} else why),
+        ),
         claims=(ClaimRef("", claim.name),),
     )

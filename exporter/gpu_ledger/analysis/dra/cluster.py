@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -37,6 +38,8 @@ class Claims:
         self.cluster, self.resources = cluster, resources
         self.needs: dict[tuple[str, str], list[Need]] = {}  # by pod
         self.holders: defaultdict[DeviceKey, list[Pod]] = defaultdict(list)
+        self.warnings = {(w.namespace, w.claim, w.uid): w for w in sorted(dra.warnings, key=lambda w: w.at)}  # latest
+        self.free = cache(self._free)
         if not dra.current or not (dra.claims or supply.gpu_classes or any(pod.claims for pod in cluster.pods)):
             return
         self._claims = {(claim.namespace, claim.name): claim for claim in dra.claims}
@@ -44,7 +47,7 @@ class Claims:
         self.resources = resources.with_classes({*supply.gpu_classes, *granted})
 
         live = [pod for pod in cluster.pods if pod.claims and not pod.finished]
-        unused = list(self._unused(live, now, durations)) if cluster.pods else []
+        unused = list(self._unused(live, now, durations))
         self._held = {pod.key: held_by(pod, self._claims, self.resources) for pod in (*live, *unused)}
         templates = {(found.claim.namespace, found.claim.name): found.claim for found in dra.templates}
         self._askers: Counter[tuple[str, str]] = Counter()
@@ -64,6 +67,10 @@ class Claims:
         pods = tuple(self._pod(pod) for pod in (*cluster.pods, *unused))
         self.cluster = replace(cluster, nodes=tuple(self._nodes(cluster.nodes)), pods=pods)
 
+    def _free(self, device_class: str, selectors: tuple[str, ...]) -> int:
+        offers = self.supply.select(device_class, selectors).offers
+        return sum(not (self.holders.get(key) or offer.device.tainted) for key, offer in offers.items())
+
     def _node_of(self, claim: Claim) -> str:
         nodes = (self.supply.nodes.get(grant.device[:2], "") for grant in claim.grants or ())
         return claim.node or next(filter(None, nodes), "")
@@ -80,7 +87,8 @@ class Claims:
                     fresh = any(waited(pod, now) <= durations.starting_grace for pod in pods)
                     why = Unused.BINDING if fresh else Unused.POD_WAITING
                 else:
-                    why = Unused.RELEASED if self.cluster.complete else Unused.OTHER
+                    out_of_sight = claim.consumers and not (self.cluster.complete and self.cluster.pods)
+                    why = Unused.OTHER if out_of_sight else Unused.RELEASED
                 yield stand_in(claim, node, why)
 
     def _reserving(self, held: Held) -> set[str]:

@@ -25,7 +25,7 @@ class Gap(StrEnum):
 
 class Need(Struct, frozen=True):
     ref: ClaimRef
-    claim: Claim | None  # or its template; None when neither exists, or the pod asks by an extended resource
+    claim: Claim | None  # or its template; None when neither exists
     ask: Ask
     gap: Gap | None = None
     exact: bool = False  # whether counting devices settles if it can be met
@@ -47,18 +47,17 @@ def needs_of(
     resources: GpuResources,
 ) -> Iterator[Need]:
     for ref in pod.claims:
-        claim = claims.get((pod.namespace, ref.claim)) if ref.claim else templates.get((pod.namespace, ref.template))
+        made = claims.get((pod.namespace, ref.claim))
+        claim = made or templates.get((pod.namespace, ref.template))
         if claim is None:
-            yield Need(ref, None, Ask("", UNKNOWN_CLASS), Gap.NO_CLAIM if ref.claim else Gap.NO_TEMPLATE)
-        elif claim.grants is None:
-            for ask in _first_choices(claim, supply):
-                known = ask.device_class in supply.classes
-                if not ask.monitor and (
-                    ask.device_class in resources or (not known and resembles_a_gpu(ask.device_class))
-                ):
-                    gap = Gap.NO_CLASS if not known else None if ref.claim else Gap.NOT_MADE
-                    counted = ask.count is not None and not claim.constrained
-                    yield Need(ref, claim, ask, gap, counted and supply.select(ask.device_class, ask.selectors).exact)
+            if supply.gpu_classes or resembles_a_gpu(ref.claim or ref.template):
+                yield Need(ref, None, Ask("", UNKNOWN_CLASS), Gap.NO_CLAIM if ref.claim else Gap.NO_TEMPLATE)
+            continue
+        for ask in _first_choices(claim, supply) if claim.grants is None else ():
+            name, gap = ask.device_class, None if made else Gap.NO_CLAIM if ref.claim else Gap.NOT_MADE
+            if not ask.monitor and (name in resources or (name not in supply.classes and resembles_a_gpu(name))):
+                exact = ask.count is not None and not claim.constrained and supply.select(name, ask.selectors).exact
+                yield Need(ref, claim, ask, gap or (None if name in supply.classes else Gap.NO_CLASS), exact)
 
 
 def _first_choices(claim: Claim, supply: Supply) -> list[Ask]:

@@ -44,7 +44,7 @@ def decode_claim(raw: Json) -> Claim:
         claim,
         grants=tuple(Grant(result.request, DeviceKey(result.driver, result.pool, result.device)) for result in results),
         node=nodes[0] if len(nodes) == 1 else "",
-        for_others=any(consumer.resource != "pods" for consumer in found.status.reserved_for or ()),
+        consumers=frozenset(consumer.resource for consumer in found.status.reserved_for or ()),
     )
 
 

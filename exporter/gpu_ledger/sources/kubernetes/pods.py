@@ -43,6 +43,10 @@ def _pod(pod: schema.Pod, scheduling: Scheduling | None, resources: GpuResources
     metadata, spec, status = pod.metadata, pod.spec, pod.status
     containers = tuple(_containers(spec, status))
     requests = _requests(spec, containers)
+    if ignored := sorted(filter(resources.is_ignored, requests)):
+        requests = {name: amount for name, amount in requests.items() if name not in ignored}
+        if scheduling:
+            scheduling = msgspec.structs.replace(scheduling, unchecked=(*scheduling.unchecked, *ignored))
     owner = next((owner for owner in metadata.owner_references or () if owner.controller), None)
     labels, created = metadata.labels or {}, seconds(metadata.creation_timestamp)
     scheduled = condition(status.conditions, "PodScheduled")

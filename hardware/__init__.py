@@ -1,0 +1,1 @@
+"""The hardware check: python3 dev.py hardware"""

@@ -1,0 +1,77 @@
+"""The hardware check itself, over stand-ins for CUDA, NVML and nvidia-smi. It shows nothing about a real GPU."""
+
+import os
+import re
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from scripts import ROOT
+from tests.rig.host import write
+from tests.rig.nvml import Driver, compile_library
+
+
+@pytest.fixture
+def machine(tmp_path, nvml_library):
+    driver, loads, stop = Driver(tmp_path, 1), tmp_path / "loads", threading.Event()
+    loads.mkdir()
+    compile_library(tmp_path, "cuda.c", "libcuda.so.1")
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\nexec cat {tmp_path}/smi\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    environment = os.environ | {
+        "LD_LIBRARY_PATH": f"{tmp_path}:{nvml_library.parent}",
+        "PATH": f"{tmp_path}:{os.environ['PATH']}",
+        "NVML_STANDIN": str(driver.file),
+        "CUDA_STANDIN": str(loads),
+    }
+
+    def check(*arguments):
+        command = [sys.executable, "-m", "hardware.check", "--seconds=1", *arguments]
+        return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=120)
+
+    found = SimpleNamespace(check=check, hides_work=False, others=[])
+
+    def follow():
+        while not stop.wait(0.02):
+            running = (file for file in loads.iterdir() if file.name.isdecimal() and Path("/proc", file.name).exists())
+            tenants = [("Compute", int(file.name), *map(int, file.read_text().split())) for file in running]
+            write(tmp_path / "smi", f"{sum(t[3] for t in tenants)}, {10 + sum(t[2] for t in tenants)}, [N/A]")
+            driver.load(driver.gpus[0], [(*t[:3], 0 if found.hides_work else t[3]) for t in tenants] + found.others)
+
+    (thread := threading.Thread(target=follow)).start()
+    yield found
+    stop.set()
+    thread.join()
+
+
+def test_a_truthful_driver_passes_every_load(machine):
+    result = machine.check()
+
+    assert (result.returncode, result.stdout.splitlines()[-1]) == (0, "All agree."), result.stdout + result.stderr
+    states = re.findall(r"state of pod \d +(\w+)", result.stdout)
+    assert states == ["idle_empty", "idle_loaded", "active", "active", "active", "idle_loaded"]
+
+
+def test_a_driver_that_hides_work_fails(machine):
+    machine.hides_work = True
+
+    result = machine.check("--only=duty")
+
+    assert result.returncode == 1
+    assert re.findall(r"WRONG +(\w+ of \w+)", result.stdout) == [
+        "state of pod",
+        "utilization of pod",
+        "utilization of the",
+    ]
+
+
+def test_a_gpu_in_use_is_left_alone(machine):
+    machine.others = [("Compute", 7, 9000, 0)]
+
+    result = machine.check()
+
+    assert (result.returncode, result.stdout, "no unused GPU" in result.stderr) == (1, "", True)

@@ -1,0 +1,39 @@
+/* A stand-in for libcuda.so.1. It keeps "MiB percent" in a file named after the process, in CUDA_STANDIN. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+static double began, worked, pending;
+static size_t allocated;
+
+static double now(void) {
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return t.tv_sec + t.tv_nsec / 1e9;
+}
+
+static int publish(void) {
+    char draft[512], path[512];
+    snprintf(path, sizeof path, "%s/%d", getenv("CUDA_STANDIN"), getpid());
+    snprintf(draft, sizeof draft, "%s.new", path);
+    FILE *file = fopen(draft, "w");
+    fprintf(file, "%zu %.0f", allocated >> 20, worked ? 100 * worked / (now() - began) : 0);
+    fclose(file);
+    return rename(draft, path);
+}
+
+int cuInit(unsigned flags) { return getenv("CUDA_VISIBLE_DEVICES") ? 0 : 100; }
+int cuDeviceGet(int *device, int ordinal) { return *device = 0; }
+int cuDevicePrimaryCtxRetain(void **context, int device) { allocated = 300 << 20; return 0; }
+int cuCtxSetCurrent(void *context) { return 0; }
+int cuMemAlloc_v2(unsigned long long *address, size_t size) { allocated += size; return publish(); }
+int cuModuleLoadData(void **module, char *image) { *module = image; return 0; }
+int cuModuleGetFunction(void **kernel, char *module, char *name) { began = now(); return strstr(module, name) ? 0 : 500; }
+int cuLaunchKernel(void *kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
+                   unsigned shared, void *stream, unsigned long long **parameters, void **extra) {
+    pending = *parameters[0] / 1e9;
+    return 0;
+}
+int cuCtxSynchronize(void) { usleep(pending * 1e6); worked += pending; return publish(); }
