@@ -237,6 +237,17 @@ def test_a_dump_without_dra_objects_says_so_and_calls_no_claim_missing(tmp_path)
     assert "add to the kinds: resourceclaims,resourceclaimtemplates,resourceslices,deviceclasses" in found["limits"][0]
 
 
+def test_a_claim_is_not_called_unused_because_a_dump_lacks_its_namespaces_pods(tmp_path):
+    theirs = allocated(claim("other/theirs", LONG_AGO), "a", "gpu-0", "gpu-1")
+    theirs["status"]["reservedFor"] = [{"resource": "pods", "name": "train", "uid": "1"}]
+    (tmp_path / "dump.json").write_text(json.dumps([*BASE, theirs, *asking()]))
+
+    found = ask("explain", f"--from={tmp_path}/dump.json")
+
+    assert (found["waiting"][0]["cause"], found["waiting"][0]["reclaim"]) == ("exhausted", [])
+    assert "no pod of that namespace" in found["limits"][0]
+
+
 names = st.sampled_from("xyz")
 requests = st.fixed_dictionaries(
     {

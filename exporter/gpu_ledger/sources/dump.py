@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.errors import LedgerError
@@ -63,14 +64,8 @@ class Dump:
         if not nodes:
             raise LedgerError(f"{names}: there are no nodes in it. {_ADVICE}")
         self.gaps = [f"{names}: {gap}. {_ADVICE}" for gap in _gaps(nodes, pods)]
-        claims = dra.gather(self._all(object))
-        if any(pod.claims for pod in pods):
-            kinds = {"resourceclaims": claims.claims, "resourceslices": claims.slices, "deviceclasses": claims.classes}
-            absent = [kind for kind, found in kinds.items() if not found]
-            if len(absent) == len(kinds):  # no claim can be called missing on such evidence
-                claims = Dra(current=False)
-            if absent:
-                self.gaps.append(f"{names}: it has pods with DRA claims, and no {' or '.join(absent)}. {_DRA_ADVICE}")
+        claims, gaps = _vouched_for(dra.gather(self._all(object)), pods)
+        self.gaps += [f"{names}: {gap}" for gap in gaps]
         self._cluster = Cluster(nodes, pods, scale_ups=self._all(ScaleUp), queued=self._all(Queued), dra=claims)
         self.taken = _taken(self._cluster, time.time())
         self._now = self.taken or time.time()
@@ -116,6 +111,26 @@ def _gaps(nodes: Sequence[Node], pods: Sequence[Pod]) -> Iterator[str]:
         yield "there are no pods in it, so nothing shows as reserved"
     if absent := sorted({pod.node for pod in pods if pod.node and not pod.finished} - {node.name for node in nodes}):
         yield f"it has pods on {len(absent)} node(s) that it lacks, such as {absent[0]!r}"
+
+
+def _vouched_for(found: Dra, pods: Sequence[Pod]) -> tuple[Dra, list[str]]:
+    """A dump may lack whole kinds or namespaces. No claim is called missing or unused on such evidence."""
+    gaps = []
+    kinds = {"resourceclaims": found.claims, "resourceslices": found.slices, "deviceclasses": found.classes}
+    absent = [kind for kind, records in kinds.items() if not records]
+    if absent and any(pod.claims for pod in pods):
+        gaps.append(f"it has pods with DRA claims, and no {' or '.join(absent)}. {_DRA_ADVICE}")
+        if len(absent) == len(kinds):
+            return Dra(current=False), gaps
+    namespaces = {pod.namespace for pod in pods}
+    if unseen := {claim.namespace for claim in found.claims if claim.consumers} - namespaces:
+        gaps.append(f"it has claims that pods of {min(unseen)!r} reserve, and no pod of that namespace. {_ADVICE}")
+        claims = (
+            replace(c, consumers=c.consumers | {"unseen"}) if c.namespace in unseen and c.consumers else c
+            for c in found.claims
+        )
+        found = replace(found, claims=tuple(claims))
+    return found, gaps
 
 
 def _taken(cluster: Cluster, now: float) -> float | None:

@@ -87,7 +87,7 @@ class Claims:
                     fresh = any(waited(pod, now) <= durations.starting_grace for pod in pods)
                     why = Unused.BINDING if fresh else Unused.POD_WAITING
                 else:
-                    out_of_sight = claim.consumers and not (self.cluster.complete and self.cluster.pods)
+                    out_of_sight = claim.consumers and not self.cluster.complete
                     why = Unused.OTHER if out_of_sight else Unused.RELEASED
                 yield stand_in(claim, node, why)
 
