@@ -19,6 +19,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = str(VENV / "bin" / "python")
+_IN_PARALLEL = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile")  # a file's tests share their servers
 
 
 def install(extra: str) -> None:
@@ -42,7 +43,7 @@ def main() -> None:
     command, arguments = "".join(sys.argv[1:2]), sys.argv[2:]
     steps = {
         "demo": [["-m", "gpu_ledger", "demo", *arguments]],
-        "test": [["-m", "scripts.fetch_tools"], ["-m", "pytest", *arguments]],
+        "test": [["-m", "scripts.fetch_tools"], ["-m", "pytest", *(arguments or _IN_PARALLEL)]],
         "hardware": [["-m", "hardware.check", *arguments]],
         "lint": [
             ["-m", "ruff", "check"],

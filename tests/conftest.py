@@ -13,8 +13,6 @@ from tests.rig.programs import Programs
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 
-_skipped_tiers = set()
-
 
 def pytest_addoption(parser):
     parser.addoption("--clusters", type=int, default=120, help="how many random clusters to try on the real scheduler")
@@ -22,9 +20,7 @@ def pytest_addoption(parser):
 
 def _need(tier, programs):
     if missing := [program for program in programs if not find(program)]:
-        line = f"The {tier} tests need {', '.join(missing)}: see docs/development.md."
-        _skipped_tiers.add(line)
-        pytest.skip(line)
+        pytest.skip(f"The {tier} tests need {', '.join(missing)}: see docs/development.md.")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -36,8 +32,8 @@ def pytest_runtest_makereport():
 
 
 def pytest_terminal_summary(terminalreporter):
-    for line in sorted(_skipped_tiers):
-        terminalreporter.write_line(f"SKIPPED: {line}", yellow=True)
+    for line in sorted({report.longrepr[-1] for report in terminalreporter.stats.get("skipped", ())}):
+        terminalreporter.write_line(line, yellow=True)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -100,7 +100,11 @@ def test_without_the_right_to_read_events_it_says_so_and_carries_on(plane, progr
 
         metrics = role.until(lambda metrics: metrics.find("pod_waiting_seconds", namespace="blind"))
 
-        assert {s.labels["source"]: s.value for s in metrics.find("source_up")} == {"kubernetes": 1, "events": 0}
+        assert {s.labels["source"]: s.value for s in metrics.find("source_up")} == {
+            "kubernetes": 1,
+            "events": 0,
+            "dra": 1,
+        }
         assert role.get("/readyz").status == 200
 
 

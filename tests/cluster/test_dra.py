@@ -166,6 +166,6 @@ def test_a_server_with_only_a_beta_version_or_none(plane, machine, credentials, 
 
     metrics = Metrics(result.stdout)
     assert holdings(metrics) == (EXPECTED if version else {"classic": ("active", NVIDIA, None)})
-    assert metrics.value("node_reserved_units", node="a30") == (3 if version else None)
+    assert metrics.value("node_reserved_units", node="a30", resource=DRIVER) == (3 if version else None)
     assert len(metrics.find("source_up", source="dra")) == (2 if version else 0)
     assert (result.returncode, "WARNING" in result.stderr, "ERROR" in result.stderr) == (0, False, False)

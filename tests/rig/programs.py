@@ -1,22 +1,25 @@
 """Starting programs on loopback, waiting for them, and making sure that they stop."""
 
+import contextlib
+import itertools
+import os
 import socket
 import subprocess
 import time
 
 from scripts.fetch_tools import find
 
-_given_out = set()
+# Below the ports that the kernel hands out, and apart from those of the other test processes.
+_FIRST_PORT = 20_000 + 1000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+_ports = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 1000))
 
 
 def free_port():
-    while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
-        if port not in _given_out:
-            _given_out.add(port)
+    for port in itertools.islice(_ports, 1000):
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
             return port
+    raise AssertionError("no port is free")
 
 
 def eventually(check, timeout=60):
