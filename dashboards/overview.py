@@ -10,6 +10,7 @@ from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 from gpu_ledger.model import State
+from gpu_ledger.rules.build import DASHBOARD
 
 SOURCE = common.DataSourceRef(type_val="prometheus", uid="${datasource}")
 # Blues are in order, oranges and purple are waste, greys are neither. No meaning rests on red against green.
@@ -232,7 +233,7 @@ def _variable(label: str, metric: str) -> dashboard.QueryVariable:
 def overview_json() -> str:
     board = (
         dashboard.Dashboard("GPU Ledger: overview")
-        .uid("gpu-ledger-overview")
+        .uid(DASHBOARD)
         .tags(["gpu-ledger"])
         .refresh("30s")
         .time("now-3h", "now")

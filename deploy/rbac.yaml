@@ -16,6 +16,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]
+  # For an idle allowance, and for labels to route alerts by.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
   # For work that Kueue holds back before any pod exists. Harmless without Kueue.
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]

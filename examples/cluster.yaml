@@ -4,873 +4,877 @@ items:
 - apiVersion: v1
   kind: Node
   metadata:
+    name: gpu-4
     labels:
       kubernetes.io/hostname: gpu-4
       nvidia.com/gpu.product: NVIDIA-RTX-A5000
-    name: gpu-4
   spec: {}
   status:
-    allocatable:
-      cpu: '32'
-      memory: 128Gi
-      nvidia.com/gpu: '4'
-      pods: '110'
     capacity:
       cpu: '32'
       memory: 128Gi
-      nvidia.com/gpu: '4'
       pods: '110'
+      nvidia.com/gpu: '4'
+    allocatable:
+      cpu: '32'
+      memory: 128Gi
+      pods: '110'
+      nvidia.com/gpu: '4'
     conditions:
-    - lastHeartbeatTime: '2026-09-21T14:13:20Z'
+    - type: Ready
       status: 'True'
-      type: Ready
+      lastHeartbeatTime: '2026-09-21T14:13:20Z'
 - apiVersion: v1
   kind: Node
   metadata:
+    name: control
     labels:
       kubernetes.io/hostname: control
-    name: control
   spec:
     taints:
-    - effect: NoSchedule
-      key: protect
+    - key: protect
       value: no_schedule
+      effect: NoSchedule
   status:
-    allocatable:
-      cpu: '32'
-      memory: 128Gi
-      pods: '110'
     capacity:
       cpu: '32'
       memory: 128Gi
       pods: '110'
+    allocatable:
+      cpu: '32'
+      memory: 128Gi
+      pods: '110'
     conditions:
-    - lastHeartbeatTime: '2026-09-21T14:13:20Z'
+    - type: Ready
       status: 'True'
-      type: Ready
+      lastHeartbeatTime: '2026-09-21T14:13:20Z'
 - apiVersion: v1
   kind: Node
   metadata:
+    name: lab
     labels:
       kubernetes.io/hostname: lab
       nvidia.com/gpu.product: NVIDIA-L4
-    name: lab
   spec: {}
   status:
-    allocatable:
-      cpu: '32'
-      memory: 128Gi
-      nvidia.com/gpu: '3'
-      pods: '110'
     capacity:
       cpu: '32'
       memory: 128Gi
-      nvidia.com/gpu: '3'
       pods: '110'
+      nvidia.com/gpu: '3'
+    allocatable:
+      cpu: '32'
+      memory: 128Gi
+      pods: '110'
+      nvidia.com/gpu: '3'
     conditions:
-    - lastHeartbeatTime: '2026-09-21T14:13:20Z'
+    - type: Ready
       status: 'True'
-      type: Ready
+      lastHeartbeatTime: '2026-09-21T14:13:20Z'
 - apiVersion: v1
   kind: Node
   metadata:
+    name: home
     labels:
       kubernetes.io/hostname: home
-    name: home
   spec: {}
   status:
-    allocatable:
-      amd.com/gpu: '1'
-      cpu: '32'
-      memory: 128Gi
-      pods: '110'
     capacity:
-      amd.com/gpu: '1'
       cpu: '32'
       memory: 128Gi
       pods: '110'
+      amd.com/gpu: '1'
+    allocatable:
+      cpu: '32'
+      memory: 128Gi
+      pods: '110'
+      amd.com/gpu: '1'
     conditions:
-    - lastHeartbeatTime: '2026-09-21T14:13:20Z'
+    - type: Ready
       status: 'True'
-      type: Ready
+      lastHeartbeatTime: '2026-09-21T14:13:20Z'
 - apiVersion: v1
   kind: Node
   metadata:
+    name: nuc
     labels:
       kubernetes.io/hostname: nuc
-    name: nuc
   spec: {}
   status:
-    allocatable:
-      cpu: '32'
-      gpu.intel.com/i915: '4'
-      memory: 128Gi
-      pods: '110'
     capacity:
       cpu: '32'
-      gpu.intel.com/i915: '4'
       memory: 128Gi
       pods: '110'
+      gpu.intel.com/i915: '4'
+    allocatable:
+      cpu: '32'
+      memory: 128Gi
+      pods: '110'
+      gpu.intel.com/i915: '4'
     conditions:
-    - lastHeartbeatTime: '2026-09-21T14:13:20Z'
+    - type: Ready
       status: 'True'
-      type: Ready
+      lastHeartbeatTime: '2026-09-21T14:13:20Z'
 - apiVersion: v1
   kind: Node
   metadata:
+    name: titan
     labels:
       kubernetes.io/hostname: titan
-      nvidia.com/gpu.count: '1'
-      nvidia.com/gpu.present: 'true'
       nvidia.com/gpu.product: NVIDIA-TITAN-RTX
-    name: titan
+      nvidia.com/gpu.present: 'true'
+      nvidia.com/gpu.count: '1'
   spec: {}
   status:
-    allocatable:
-      cpu: '32'
-      memory: 128Gi
-      nvidia.com/gpu: '0'
-      pods: '110'
     capacity:
       cpu: '32'
       memory: 128Gi
-      nvidia.com/gpu: '0'
       pods: '110'
+      nvidia.com/gpu: '0'
+    allocatable:
+      cpu: '32'
+      memory: 128Gi
+      pods: '110'
+      nvidia.com/gpu: '0'
     conditions:
-    - lastHeartbeatTime: '2026-09-21T14:13:20Z'
+    - type: Ready
       status: 'True'
-      type: Ready
+      lastHeartbeatTime: '2026-09-21T14:13:20Z'
 - apiVersion: v1
   kind: Node
   metadata:
+    name: a30
     labels:
       kubernetes.io/hostname: a30
-    name: a30
   spec: {}
   status:
-    allocatable:
-      cpu: '32'
-      memory: 128Gi
-      pods: '110'
     capacity:
       cpu: '32'
       memory: 128Gi
       pods: '110'
+    allocatable:
+      cpu: '32'
+      memory: 128Gi
+      pods: '110'
     conditions:
-    - lastHeartbeatTime: '2026-09-21T14:13:20Z'
+    - type: Ready
       status: 'True'
-      type: Ready
+      lastHeartbeatTime: '2026-09-21T14:13:20Z'
 - apiVersion: v1
   kind: Node
   metadata:
+    name: mixed
     labels:
       kubernetes.io/hostname: mixed
-    name: mixed
   spec: {}
   status:
-    allocatable:
-      cpu: '32'
-      memory: 128Gi
-      nvidia.com/gpu.shared: '4'
-      nvidia.com/mig-1g.10gb: '2'
-      nvidia.com/mig-3g.40gb: '1'
-      pods: '110'
     capacity:
       cpu: '32'
       memory: 128Gi
-      nvidia.com/gpu.shared: '4'
-      nvidia.com/mig-1g.10gb: '2'
-      nvidia.com/mig-3g.40gb: '1'
       pods: '110'
+      nvidia.com/mig-3g.40gb: '1'
+      nvidia.com/mig-1g.10gb: '2'
+      nvidia.com/gpu.shared: '4'
+    allocatable:
+      cpu: '32'
+      memory: 128Gi
+      pods: '110'
+      nvidia.com/mig-3g.40gb: '1'
+      nvidia.com/mig-1g.10gb: '2'
+      nvidia.com/gpu.shared: '4'
     conditions:
-    - lastHeartbeatTime: '2026-09-21T14:13:20Z'
+    - type: Ready
       status: 'True'
-      type: Ready
+      lastHeartbeatTime: '2026-09-21T14:13:20Z'
 - apiVersion: v1
   kind: Pod
   metadata:
-    creationTimestamp: '2026-09-20T12:13:20Z'
-    name: model-0
     namespace: default
+    name: model-0
     uid: c03554b9-dc14-5476-b936-25b275d67479
+    creationTimestamp: '2026-09-20T12:13:20Z'
   spec:
     containers:
-    - image: app
-      name: main
+    - name: main
+      image: app
       resources:
         limits:
           nvidia.com/gpu: '1'
     nodeName: gpu-4
   status:
+    phase: Running
     conditions:
-    - lastTransitionTime: '2026-09-20T12:13:20Z'
+    - type: PodScheduled
       status: 'True'
-      type: PodScheduled
-    - lastTransitionTime: '2026-09-20T12:13:20Z'
+      lastTransitionTime: '2026-09-20T12:13:20Z'
+    - type: Ready
       status: 'False'
-      type: Ready
+      lastTransitionTime: '2026-09-20T12:13:20Z'
     containerStatuses:
-    - image: app
+    - name: main
+      image: app
       imageID: ''
-      name: main
       ready: false
       restartCount: 390
       state:
         waiting:
           reason: CrashLoopBackOff
-    phase: Running
 - apiVersion: v1
   kind: Pod
   metadata:
-    creationTimestamp: '2026-09-21T11:13:20Z'
-    labels:
-      pod-template-hash: 6c9f7d5b48
+    namespace: serving
     name: triton-0
-    namespace: serving
-    ownerReferences:
-    - apiVersion: apps/v1
-      controller: true
-      kind: ReplicaSet
-      name: triton-6c9f7d5b48
     uid: 729c3fa2-e614-58aa-801e-b92061cf0b88
+    creationTimestamp: '2026-09-21T11:13:20Z'
+    labels:
+      pod-template-hash: 6c9f7d5b48
+    ownerReferences:
+    - apiVersion: apps/v1
+      kind: ReplicaSet
+      name: triton-6c9f7d5b48
+      controller: true
   spec:
     containers:
-    - image: app
-      name: main
+    - name: main
+      image: app
       resources:
         limits:
           nvidia.com/gpu: '1'
-    nodeName: gpu-4
     nodeSelector:
       nvidia.com/gpu.product: NVIDIA-RTX-A5000
+    nodeName: gpu-4
   status:
+    phase: Running
     conditions:
-    - lastTransitionTime: '2026-09-21T11:13:20Z'
+    - type: PodScheduled
       status: 'True'
-      type: PodScheduled
+      lastTransitionTime: '2026-09-21T11:13:20Z'
     containerStatuses:
-    - image: app
+    - name: main
+      image: app
       imageID: ''
-      name: main
       ready: true
       restartCount: 0
       state:
         running:
           startedAt: '2026-09-21T11:13:20Z'
-    phase: Running
 - apiVersion: v1
   kind: Pod
   metadata:
-    creationTimestamp: '2026-09-21T11:13:20Z'
-    labels:
-      pod-template-hash: 6c9f7d5b48
+    namespace: serving
     name: triton-1
-    namespace: serving
-    ownerReferences:
-    - apiVersion: apps/v1
-      controller: true
-      kind: ReplicaSet
-      name: triton-6c9f7d5b48
     uid: 7d611952-225c-50e8-b26f-e7ffd71cdc9f
-  spec:
-    containers:
-    - image: app
-      name: main
-      resources:
-        limits:
-          nvidia.com/gpu: '1'
-    nodeName: gpu-4
-    nodeSelector:
-      nvidia.com/gpu.product: NVIDIA-RTX-A5000
-  status:
-    conditions:
-    - lastTransitionTime: '2026-09-21T11:13:20Z'
-      status: 'True'
-      type: PodScheduled
-    containerStatuses:
-    - image: app
-      imageID: ''
-      name: main
-      ready: true
-      restartCount: 0
-      state:
-        running:
-          startedAt: '2026-09-21T11:13:20Z'
-    phase: Running
-- apiVersion: v1
-  kind: Pod
-  metadata:
     creationTimestamp: '2026-09-21T11:13:20Z'
     labels:
       pod-template-hash: 6c9f7d5b48
-    name: triton-2
-    namespace: serving
     ownerReferences:
     - apiVersion: apps/v1
-      controller: true
       kind: ReplicaSet
       name: triton-6c9f7d5b48
-    uid: b4374346-dc2d-5dfd-8e53-c31646fe70e5
+      controller: true
   spec:
     containers:
-    - image: app
-      name: main
+    - name: main
+      image: app
       resources:
         limits:
           nvidia.com/gpu: '1'
-    nodeName: gpu-4
     nodeSelector:
       nvidia.com/gpu.product: NVIDIA-RTX-A5000
+    nodeName: gpu-4
   status:
+    phase: Running
     conditions:
-    - lastTransitionTime: '2026-09-21T11:13:20Z'
+    - type: PodScheduled
       status: 'True'
-      type: PodScheduled
+      lastTransitionTime: '2026-09-21T11:13:20Z'
     containerStatuses:
-    - image: app
+    - name: main
+      image: app
       imageID: ''
-      name: main
       ready: true
       restartCount: 0
       state:
         running:
           startedAt: '2026-09-21T11:13:20Z'
-    phase: Running
 - apiVersion: v1
   kind: Pod
   metadata:
+    namespace: serving
+    name: triton-2
+    uid: b4374346-dc2d-5dfd-8e53-c31646fe70e5
+    creationTimestamp: '2026-09-21T11:13:20Z'
+    labels:
+      pod-template-hash: 6c9f7d5b48
+    ownerReferences:
+    - apiVersion: apps/v1
+      kind: ReplicaSet
+      name: triton-6c9f7d5b48
+      controller: true
+  spec:
+    containers:
+    - name: main
+      image: app
+      resources:
+        limits:
+          nvidia.com/gpu: '1'
+    nodeSelector:
+      nvidia.com/gpu.product: NVIDIA-RTX-A5000
+    nodeName: gpu-4
+  status:
+    phase: Running
+    conditions:
+    - type: PodScheduled
+      status: 'True'
+      lastTransitionTime: '2026-09-21T11:13:20Z'
+    containerStatuses:
+    - name: main
+      image: app
+      imageID: ''
+      ready: true
+      restartCount: 0
+      state:
+        running:
+          startedAt: '2026-09-21T11:13:20Z'
+- apiVersion: v1
+  kind: Pod
+  metadata:
+    namespace: serving
+    name: triton-3
+    uid: 2306511a-df72-5249-a033-83e829c35d43
     creationTimestamp: '2026-09-21T13:33:20Z'
     labels:
       pod-template-hash: 6c9f7d5b48
-    name: triton-3
-    namespace: serving
     ownerReferences:
     - apiVersion: apps/v1
-      controller: true
       kind: ReplicaSet
       name: triton-6c9f7d5b48
-    uid: 2306511a-df72-5249-a033-83e829c35d43
+      controller: true
   spec:
     containers:
-    - image: app
-      name: main
+    - name: main
+      image: app
       resources:
         limits:
           nvidia.com/gpu: '1'
     nodeSelector:
       nvidia.com/gpu.product: NVIDIA-RTX-A5000
   status:
+    phase: Pending
     conditions:
-    - lastTransitionTime: '2026-09-21T13:33:20Z'
+    - type: PodScheduled
+      status: 'False'
+      lastTransitionTime: '2026-09-21T13:33:20Z'
+      reason: Unschedulable
       message: '0/6 nodes are available: 1 Insufficient nvidia.com/gpu, 1 node(s) had taint {protect: no_schedule}, that the
         pod didn''t tolerate, 4 node(s) didn''t match Pod''s node affinity/selector.'
-      reason: Unschedulable
-      status: 'False'
-      type: PodScheduled
-    phase: Pending
 - apiVersion: v1
   kind: Pod
   metadata:
-    creationTimestamp: '2026-09-21T05:13:20Z'
-    name: notebook
     namespace: research
+    name: notebook
     uid: a4af1671-1895-5793-ae7f-8a3d8f0460b4
+    creationTimestamp: '2026-09-21T05:13:20Z'
   spec:
     containers:
-    - image: app
-      name: main
+    - name: main
+      image: app
       resources:
         limits:
           nvidia.com/gpu: '1'
     nodeName: lab
   status:
+    phase: Running
     conditions:
-    - lastTransitionTime: '2026-09-21T05:13:20Z'
+    - type: PodScheduled
       status: 'True'
-      type: PodScheduled
+      lastTransitionTime: '2026-09-21T05:13:20Z'
     containerStatuses:
-    - image: app
+    - name: main
+      image: app
       imageID: ''
-      name: main
       ready: true
       restartCount: 0
       state:
         running:
           startedAt: '2026-09-21T05:13:20Z'
-    phase: Running
 - apiVersion: v1
   kind: Pod
   metadata:
-    creationTimestamp: '2026-09-21T05:13:20Z'
-    name: indexer
     namespace: research
+    name: indexer
     uid: 09bafa76-3c2c-5109-9f6c-a701fd4e205b
+    creationTimestamp: '2026-09-21T05:13:20Z'
   spec:
     containers:
-    - image: app
-      name: main
+    - name: main
+      image: app
       resources:
         limits: {}
     initContainers:
-    - image: app
-      name: warm-up
+    - name: warm-up
+      image: app
       resources:
         limits:
           nvidia.com/gpu: '1'
     nodeName: lab
   status:
+    phase: Running
     conditions:
-    - lastTransitionTime: '2026-09-21T05:13:20Z'
+    - type: PodScheduled
       status: 'True'
-      type: PodScheduled
+      lastTransitionTime: '2026-09-21T05:13:20Z'
     containerStatuses:
-    - image: app
+    - name: main
+      image: app
       imageID: ''
-      name: main
       ready: true
       restartCount: 0
       state:
         running:
           startedAt: '2026-09-21T05:13:20Z'
     initContainerStatuses:
-    - image: app
+    - name: warm-up
+      image: app
       imageID: ''
-      name: warm-up
       ready: false
       restartCount: 0
       state:
         terminated:
           exitCode: 0
-          finishedAt: '2026-09-21T05:14:20Z'
           startedAt: '2026-09-21T05:13:20Z'
-    phase: Running
+          finishedAt: '2026-09-21T05:14:20Z'
 - apiVersion: v1
   kind: Pod
   metadata:
+    namespace: media
+    name: transcoder-0
+    uid: 1c4c5330-c868-55f4-b485-a6be1ffb5f0e
     creationTimestamp: '2026-09-19T12:13:20Z'
     labels:
       pod-template-hash: 6c9f7d5b48
-    name: transcoder-0
-    namespace: media
     ownerReferences:
     - apiVersion: apps/v1
-      controller: true
       kind: ReplicaSet
       name: transcoder-6c9f7d5b48
-    uid: 1c4c5330-c868-55f4-b485-a6be1ffb5f0e
+      controller: true
   spec:
     containers:
-    - image: app
-      name: main
+    - name: main
+      image: app
       resources:
         limits:
           amd.com/gpu: '1'
     nodeName: home
   status:
+    phase: Running
     conditions:
-    - lastTransitionTime: '2026-09-19T12:13:20Z'
+    - type: PodScheduled
       status: 'True'
-      type: PodScheduled
+      lastTransitionTime: '2026-09-19T12:13:20Z'
     containerStatuses:
-    - image: app
+    - name: main
+      image: app
       imageID: ''
-      name: main
       ready: true
       restartCount: 0
       state:
         running:
           startedAt: '2026-09-19T12:13:20Z'
-    phase: Running
 - apiVersion: v1
   kind: Pod
   metadata:
+    namespace: media
+    name: photos-0
+    uid: 550830a7-2722-5462-8152-b9b9b838dd29
     creationTimestamp: '2026-09-21T12:13:20Z'
     labels:
       pod-template-hash: 6c9f7d5b48
-    name: photos-0
-    namespace: media
     ownerReferences:
     - apiVersion: apps/v1
-      controller: true
       kind: ReplicaSet
       name: photos-6c9f7d5b48
-    uid: 550830a7-2722-5462-8152-b9b9b838dd29
+      controller: true
   spec:
     containers:
-    - image: app
-      name: main
+    - name: main
+      image: app
       resources:
         limits:
           amd.com/gpu: '1'
   status:
-    conditions:
-    - lastTransitionTime: '2026-09-21T12:13:20Z'
-      reason: Unschedulable
-      status: 'False'
-      type: PodScheduled
     phase: Pending
+    conditions:
+    - type: PodScheduled
+      status: 'False'
+      lastTransitionTime: '2026-09-21T12:13:20Z'
+      reason: Unschedulable
 - apiVersion: v1
   kind: Pod
   metadata:
+    namespace: media
+    name: encoder-0
+    uid: c9a16668-7829-58d4-868f-014c240fbd61
     creationTimestamp: '2026-09-21T14:13:20Z'
     labels:
       pod-template-hash: 6c9f7d5b48
-    name: encoder-0
-    namespace: media
     ownerReferences:
     - apiVersion: apps/v1
-      controller: true
       kind: ReplicaSet
       name: encoder-6c9f7d5b48
-    uid: c9a16668-7829-58d4-868f-014c240fbd61
+      controller: true
   spec:
     containers:
-    - image: app
-      name: main
+    - name: main
+      image: app
       resources:
         limits:
           gpu.intel.com/i915: '1'
     nodeName: nuc
   status:
+    phase: Failed
     conditions:
-    - lastTransitionTime: '2026-09-21T14:13:20Z'
+    - type: PodScheduled
       status: 'True'
-      type: PodScheduled
+      lastTransitionTime: '2026-09-21T14:13:20Z'
     containerStatuses: []
+    reason: UnexpectedAdmissionError
     message: 'Pod was rejected: Allocate failed due to requested number of devices unavailable for gpu.intel.com/i915. Requested:
       1, Available: 0, which is unexpected'
-    phase: Failed
-    reason: UnexpectedAdmissionError
 - apiVersion: v1
   kind: Pod
   metadata:
-    creationTimestamp: '2026-09-21T13:13:20Z'
-    name: finetune
     namespace: research
+    name: finetune
     uid: 84927d37-8e98-5fa9-9045-6fa125343159
+    creationTimestamp: '2026-09-21T13:13:20Z'
   spec:
     containers:
-    - image: app
-      name: main
+    - name: main
+      image: app
       resources:
         limits:
           nvidia.com/gpu-1gb: '1'
     nodeSelector:
       nvidia.com/gpu.product: NVIDIA-TITAN-RTX
   status:
-    conditions:
-    - lastTransitionTime: '2026-09-21T13:13:20Z'
-      reason: Unschedulable
-      status: 'False'
-      type: PodScheduled
     phase: Pending
+    conditions:
+    - type: PodScheduled
+      status: 'False'
+      lastTransitionTime: '2026-09-21T13:13:20Z'
+      reason: Unschedulable
 - apiVersion: v1
   kind: Pod
   metadata:
-    creationTimestamp: '2026-09-21T09:13:20Z'
-    name: nos-gpu-agent-x7k2p
     namespace: nos-system
+    name: nos-gpu-agent-x7k2p
     uid: a96647d7-e9fe-59d6-b18f-465cd08e1711
+    creationTimestamp: '2026-09-21T09:13:20Z'
   spec:
     containers:
-    - image: app
-      name: main
+    - name: main
+      image: app
       resources:
         limits: {}
     nodeName: titan
   status:
+    phase: Running
     conditions:
-    - lastTransitionTime: '2026-09-21T09:13:20Z'
+    - type: PodScheduled
       status: 'True'
-      type: PodScheduled
-    - lastTransitionTime: '2026-09-21T09:13:20Z'
+      lastTransitionTime: '2026-09-21T09:13:20Z'
+    - type: Ready
       status: 'False'
-      type: Ready
+      lastTransitionTime: '2026-09-21T09:13:20Z'
     containerStatuses:
-    - image: app
+    - name: main
+      image: app
       imageID: ''
-      name: main
       ready: false
       restartCount: 390
       state:
         waiting:
           reason: CrashLoopBackOff
-    phase: Running
 - apiVersion: v1
   kind: Pod
   metadata:
-    creationTimestamp: '2026-09-21T11:13:20Z'
-    name: trainer
     namespace: research
+    name: trainer
     uid: 86f8a2ae-f198-5960-9400-6f7a86e7aada
+    creationTimestamp: '2026-09-21T11:13:20Z'
   spec:
     containers:
-    - image: app
-      name: main
+    - name: main
+      image: app
       resources:
+        limits: {}
         claims:
         - name: gpu
-        limits: {}
     resourceClaims:
     - name: gpu
       resourceClaimName: big-gpu
   status:
-    conditions:
-    - lastTransitionTime: '2026-09-21T11:13:20Z'
-      message: '0/8 nodes are available: 8 cannot allocate all claims.'
-      reason: Unschedulable
-      status: 'False'
-      type: PodScheduled
     phase: Pending
+    conditions:
+    - type: PodScheduled
+      status: 'False'
+      lastTransitionTime: '2026-09-21T11:13:20Z'
+      reason: Unschedulable
+      message: '0/8 nodes are available: 8 cannot allocate all claims.'
 - apiVersion: v1
   kind: Pod
   metadata:
-    creationTimestamp: '2026-09-21T11:13:20Z'
+    namespace: research
     name: embedder
-    namespace: research
     uid: 4565652d-1867-5b80-af10-e7bbd968abd3
-  spec:
-    containers:
-    - image: app
-      name: main
-      resources:
-        claims:
-        - name: gpu
-        limits: {}
-    nodeName: a30
-    resourceClaims:
-    - name: gpu
-      resourceClaimName: shared-gpu
-  status:
-    conditions:
-    - lastTransitionTime: '2026-09-21T11:13:20Z'
-      status: 'True'
-      type: PodScheduled
-    containerStatuses:
-    - image: app
-      imageID: ''
-      name: main
-      ready: true
-      restartCount: 0
-      state:
-        running:
-          startedAt: '2026-09-21T11:13:20Z'
-    phase: Running
-- apiVersion: v1
-  kind: Pod
-  metadata:
     creationTimestamp: '2026-09-21T11:13:20Z'
-    name: reranker
-    namespace: research
-    uid: e5e7a111-8b63-5d82-8550-d317d87047f8
   spec:
     containers:
-    - image: app
-      name: main
+    - name: main
+      image: app
       resources:
+        limits: {}
         claims:
         - name: gpu
-        limits: {}
     nodeName: a30
     resourceClaims:
     - name: gpu
       resourceClaimName: shared-gpu
   status:
+    phase: Running
     conditions:
-    - lastTransitionTime: '2026-09-21T11:13:20Z'
+    - type: PodScheduled
       status: 'True'
-      type: PodScheduled
+      lastTransitionTime: '2026-09-21T11:13:20Z'
     containerStatuses:
-    - image: app
+    - name: main
+      image: app
       imageID: ''
-      name: main
       ready: true
       restartCount: 0
       state:
         running:
           startedAt: '2026-09-21T11:13:20Z'
-    phase: Running
 - apiVersion: v1
   kind: Pod
   metadata:
-    creationTimestamp: '2026-09-21T08:13:20Z'
-    name: llm
-    namespace: serving
-    uid: b495b782-f4c2-5775-8647-84b423059d4a
+    namespace: research
+    name: reranker
+    uid: e5e7a111-8b63-5d82-8550-d317d87047f8
+    creationTimestamp: '2026-09-21T11:13:20Z'
   spec:
     containers:
-    - image: app
-      name: main
+    - name: main
+      image: app
+      resources:
+        limits: {}
+        claims:
+        - name: gpu
+    nodeName: a30
+    resourceClaims:
+    - name: gpu
+      resourceClaimName: shared-gpu
+  status:
+    phase: Running
+    conditions:
+    - type: PodScheduled
+      status: 'True'
+      lastTransitionTime: '2026-09-21T11:13:20Z'
+    containerStatuses:
+    - name: main
+      image: app
+      imageID: ''
+      ready: true
+      restartCount: 0
+      state:
+        running:
+          startedAt: '2026-09-21T11:13:20Z'
+- apiVersion: v1
+  kind: Pod
+  metadata:
+    namespace: serving
+    name: llm
+    uid: b495b782-f4c2-5775-8647-84b423059d4a
+    creationTimestamp: '2026-09-21T08:13:20Z'
+  spec:
+    containers:
+    - name: main
+      image: app
       resources:
         limits:
           nvidia.com/mig-3g.40gb: '1'
     nodeName: mixed
   status:
+    phase: Running
     conditions:
-    - lastTransitionTime: '2026-09-21T08:13:20Z'
+    - type: PodScheduled
       status: 'True'
-      type: PodScheduled
+      lastTransitionTime: '2026-09-21T08:13:20Z'
     containerStatuses:
-    - image: app
+    - name: main
+      image: app
       imageID: ''
-      name: main
       ready: true
       restartCount: 0
       state:
         running:
           startedAt: '2026-09-21T08:13:20Z'
-    phase: Running
 - apiVersion: v1
   kind: Pod
   metadata:
-    creationTimestamp: '2026-09-21T08:13:20Z'
-    name: tagger
     namespace: serving
+    name: tagger
     uid: 47eafa84-9c2d-5bb1-9aa0-d5c9b05c0827
+    creationTimestamp: '2026-09-21T08:13:20Z'
+    annotations:
+      gpu-ledger/idle-allowance: never
   spec:
     containers:
-    - image: app
-      name: main
+    - name: main
+      image: app
       resources:
         limits:
           nvidia.com/mig-1g.10gb: '1'
     nodeName: mixed
   status:
+    phase: Running
     conditions:
-    - lastTransitionTime: '2026-09-21T08:13:20Z'
+    - type: PodScheduled
       status: 'True'
-      type: PodScheduled
+      lastTransitionTime: '2026-09-21T08:13:20Z'
     containerStatuses:
-    - image: app
+    - name: main
+      image: app
       imageID: ''
-      name: main
       ready: true
       restartCount: 0
       state:
         running:
           startedAt: '2026-09-21T08:13:20Z'
-    phase: Running
 - apiVersion: v1
   kind: Pod
   metadata:
-    creationTimestamp: '2026-09-21T08:13:20Z'
+    namespace: dev
     name: whisper
-    namespace: dev
     uid: c601b60c-98b8-590d-ba06-8c0fd56f2944
+    creationTimestamp: '2026-09-21T08:13:20Z'
+    annotations:
+      gpu-ledger/idle-allowance: a while
   spec:
     containers:
-    - image: app
-      name: main
+    - name: main
+      image: app
       resources:
         limits:
           nvidia.com/gpu.shared: '1'
     nodeName: mixed
   status:
+    phase: Running
     conditions:
-    - lastTransitionTime: '2026-09-21T08:13:20Z'
+    - type: PodScheduled
       status: 'True'
-      type: PodScheduled
+      lastTransitionTime: '2026-09-21T08:13:20Z'
     containerStatuses:
-    - image: app
+    - name: main
+      image: app
       imageID: ''
-      name: main
       ready: true
       restartCount: 0
       state:
         running:
           startedAt: '2026-09-21T08:13:20Z'
-    phase: Running
 - apiVersion: v1
   kind: Pod
   metadata:
-    creationTimestamp: '2026-09-21T08:13:20Z'
+    namespace: dev
     name: scratch
-    namespace: dev
     uid: 99008727-e5b9-5ae6-9309-11975d2b9f82
+    creationTimestamp: '2026-09-21T08:13:20Z'
   spec:
     containers:
-    - image: app
-      name: main
+    - name: main
+      image: app
       resources:
         limits:
           nvidia.com/gpu.shared: '1'
     nodeName: mixed
   status:
+    phase: Running
     conditions:
-    - lastTransitionTime: '2026-09-21T08:13:20Z'
+    - type: PodScheduled
       status: 'True'
-      type: PodScheduled
+      lastTransitionTime: '2026-09-21T08:13:20Z'
     containerStatuses:
-    - image: app
+    - name: main
+      image: app
       imageID: ''
-      name: main
       ready: true
       restartCount: 0
       state:
         running:
           startedAt: '2026-09-21T08:13:20Z'
-    phase: Running
 - apiVersion: v1
   kind: Pod
   metadata:
-    creationTimestamp: '2026-09-21T08:13:20Z'
-    name: cuda-shell
     namespace: dev
+    name: cuda-shell
     uid: 377d5443-aaa7-5931-bf55-99e5591e819b
+    creationTimestamp: '2026-09-21T08:13:20Z'
   spec:
     containers:
-    - image: app
-      name: main
+    - name: main
+      image: app
       resources:
         limits: {}
     nodeName: mixed
   status:
+    phase: Running
     conditions:
-    - lastTransitionTime: '2026-09-21T08:13:20Z'
+    - type: PodScheduled
       status: 'True'
-      type: PodScheduled
+      lastTransitionTime: '2026-09-21T08:13:20Z'
     containerStatuses:
-    - image: app
+    - name: main
+      image: app
       imageID: ''
-      name: main
       ready: true
       restartCount: 0
       state:
         running:
           startedAt: '2026-09-21T08:13:20Z'
-    phase: Running
 - apiVersion: kueue.x-k8s.io/v1beta2
   kind: Workload
   metadata:
-    creationTimestamp: '2026-09-21T13:53:20Z'
-    name: job-sweep
     namespace: research
+    name: job-sweep
+    creationTimestamp: '2026-09-21T13:53:20Z'
     ownerReferences:
     - apiVersion: batch/v1
-      controller: true
       kind: Job
       name: sweep
       uid: 0da6f86c-54d9-5268-8759-3a7b7d5563dd
+      controller: true
   spec:
+    queueName: batch
     podSets:
-    - count: 2
-      name: main
+    - name: main
+      count: 2
       template:
         spec:
           containers:
-          - image: app
-            name: main
+          - name: main
+            image: app
             resources:
               limits:
                 nvidia.com/gpu: '2'
-    queueName: batch
   status:
     conditions:
-    - lastTransitionTime: '2026-09-21T13:53:20Z'
-      message: insufficient unused quota
-      reason: Pending
+    - type: QuotaReserved
       status: 'False'
-      type: QuotaReserved
+      reason: Pending
+      message: insufficient unused quota
+      lastTransitionTime: '2026-09-21T13:53:20Z'
 - apiVersion: resource.k8s.io/v1
   kind: DeviceClass
   metadata:
@@ -884,73 +888,73 @@ items:
   metadata:
     name: a30-gpu.nvidia.com-1
   spec:
+    driver: gpu.nvidia.com
+    nodeName: a30
+    pool:
+      name: a30
+      generation: 1
+      resourceSliceCount: 1
     devices:
-    - attributes:
-        productName:
-          string: NVIDIA A30
+    - name: gpu-0
+      attributes:
         type:
           string: gpu
+        productName:
+          string: NVIDIA A30
         uuid:
           string: GPU-ee7febf6-e727-5e82-a897-0e3ba15efbcc
       capacity:
         memory:
           value: 24Gi
-      name: gpu-0
-    - attributes:
-        productName:
-          string: NVIDIA A30
+    - name: gpu-1
+      attributes:
         type:
           string: gpu
+        productName:
+          string: NVIDIA A30
         uuid:
           string: GPU-4bb61c6f-c2b5-5f65-bf44-ea1e1b4642b5
       capacity:
         memory:
           value: 24Gi
-      name: gpu-1
-    driver: gpu.nvidia.com
-    nodeName: a30
-    pool:
-      generation: 1
-      name: a30
-      resourceSliceCount: 1
 - apiVersion: resource.k8s.io/v1
   kind: ResourceClaim
   metadata:
-    creationTimestamp: '2026-09-21T11:13:20Z'
-    name: big-gpu
     namespace: research
+    name: big-gpu
     uid: 003a254d-0d7d-5c5e-92cb-f61a6b24f3f5
+    creationTimestamp: '2026-09-21T11:13:20Z'
   spec:
     devices:
       requests:
-      - exactly:
+      - name: gpu
+        exactly:
           deviceClassName: gpu.nvidia.com
           selectors:
           - cel:
               expression: device.attributes['gpu.nvidia.com'].productName == 'A30'
-        name: gpu
   status: {}
 - apiVersion: resource.k8s.io/v1
   kind: ResourceClaim
   metadata:
-    creationTimestamp: '2026-09-21T11:13:20Z'
-    name: shared-gpu
     namespace: research
+    name: shared-gpu
     uid: 04f2807a-8904-5125-bcba-5308e4f892c5
+    creationTimestamp: '2026-09-21T11:13:20Z'
   spec:
     devices:
       requests:
-      - exactly:
+      - name: gpu
+        exactly:
           deviceClassName: gpu.nvidia.com
-        name: gpu
   status:
     allocation:
       devices:
         results:
-        - device: gpu-0
+        - request: gpu
           driver: gpu.nvidia.com
           pool: a30
-          request: gpu
+          device: gpu-0
       nodeSelector:
         nodeSelectorTerms:
         - matchFields:

@@ -16,6 +16,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--clusters", type=int, default=120, help="how many random clusters to try on the real scheduler")
+    parser.addoption("--mutants", action="store_true", help="try every change to the rules, not a sample")
 
 
 def _need(tier, programs):

@@ -9,6 +9,9 @@ from msgspec import Struct
 Amounts = Mapping[str, int]
 """Resource name to amount: CPU in millicores, everything else in whole units."""
 
+Tags = tuple[tuple[str, str], ...]
+"""The Kubernetes labels that are carried onto series, under their names there."""
+
 
 class State(StrEnum):
     ACTIVE = "active"
@@ -75,6 +78,7 @@ class Durations(Struct, frozen=True):
     idle_allowance: float = 60 * 60
     provisioning_window: float = 15 * 60
     replacement_gap: float = 5 * 60
+    wait_target: float = 10 * 60
 
 
 class Health(Struct, frozen=True):
@@ -219,6 +223,9 @@ class Pod(Struct, frozen=True):
     claims: tuple[ClaimRef, ...] = ()
     via_claim: tuple[str, ...] = ()  # extended resources that the scheduler has turned into a claim
     portions: Mapping[str, float] = {}  # of `gpus`, where other pods share them: its part, so that sums count once
+    labels: Mapping[str, str] = {}
+    tags: Tags = ()
+    allowance: float | None = None  # for being idle. Infinite opts out, and NaN is an annotation that cannot be read.
 
     @property
     def key(self) -> tuple[str, str]:
@@ -245,6 +252,12 @@ class Node(Struct, frozen=True):
     allocatable: Amounts
     heartbeat: float | None = None
     shared: Amounts = {}  # reserved by DRA claims that several pods share, so that no one pod's leaving frees them
+
+
+class Namespace(Struct, frozen=True):
+    name: str
+    labels: Mapping[str, str] = {}
+    allowance: float | None = None
 
 
 class ScaleUp(Struct, frozen=True):
@@ -371,6 +384,7 @@ class Cluster(Struct, frozen=True):
     queued: tuple[Queued, ...] = ()
     departed: tuple[Pod, ...] = ()  # GPU pods deleted since the last reading, which may never have shown in one
     dra: Dra = Dra()
+    namespaces: tuple[Namespace, ...] = ()
 
 
 # What the kubelet says.
@@ -506,6 +520,7 @@ class Usage(Struct, frozen=True):
     faults: Mapping[str, Mapping[str, Fault]] = {}  # by node, then card
     intruders: Mapping[str, Sequence[Intruder]] = {}  # by node
     healthy: Mapping[tuple[str, str], int] = {}  # units by node and resource, as the kubelet says
+    allowances: Mapping[tuple[str, str], float] = {}  # by namespace and pod, as the cluster role says
 
 
 class View(Struct, frozen=True):
@@ -515,3 +530,30 @@ class View(Struct, frozen=True):
     now: float
     usage: Usage | None = None  # None when no Prometheus was read
     limits: tuple[str, ...] = ()  # what could not be seen and why, in sentences
+
+
+class Booking(NamedTuple):
+    """What one of the counters gained, for one set of labels."""
+
+    what: str  # gpu, busy, wasted, known, reserved, waited or verdict
+    cluster: str
+    namespace: str
+    group: str  # the value of the label that is grouped by
+    model: str
+    detail: str  # the state, the workload's kind, the cause or the verdict
+    workload: str
+    amount: float
+    slice: int  # of the period, or -1
+
+
+class History(Struct, frozen=True):
+    """All that `report` answers from."""
+
+    start: float
+    end: float
+    slices: int
+    bookings: tuple[Booking, ...]
+    first: float  # when the data begins
+    held: float  # the share of the period that has any
+    cluster_role: float  # the share of that in which it was scraped
+    wait_targets: tuple[float, ...]

@@ -1,6 +1,6 @@
 """The two roles. Each reads its sources, runs its analysis and returns samples."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 from typing import Protocol, TypeVar
 
@@ -51,7 +51,15 @@ class ClusterSource(Source[Cluster | None], Protocol):
 class ClusterRole:
     max_interval = float("inf")
 
-    def __init__(self, source: ClusterSource, resources: GpuResources, durations: Durations, clock: Clock) -> None:
+    def __init__(
+        self,
+        source: ClusterSource,
+        resources: GpuResources,
+        durations: Durations,
+        clock: Clock,
+        carried: Sequence[str] = (),
+    ) -> None:
+        self._carried = carried
         self._source = source
         self._resources = resources
         self._durations = durations
@@ -70,7 +78,9 @@ class ClusterRole:
         now, moment = self._clock.time(), self._clock.monotonic()
         elapsed = 0 if self._last_step is None else moment - self._last_step
         self._last_step = moment
-        self.report = analyse_cluster(self.report, cluster, self._resources, now, elapsed, self._durations)
+        self.report = analyse_cluster(
+            self.report, cluster, self._resources, now, elapsed, self._durations, self._carried
+        )
         return chain(cluster_samples(self.report), health)
 
 
@@ -103,7 +113,9 @@ class NodeRole:
         durations: Durations,
         clock: Clock,
         state: StateFile | None = None,
+        carried: Sequence[str] = (),
     ) -> None:
+        self._carried = carried
         self.name = name
         self._objects = objects
         self._kubelet = kubelet
@@ -146,7 +158,7 @@ class NodeRole:
         now, moment = self._clock.time(), self._clock.monotonic()
         elapsed = 0 if self._last_step is None else moment - self._last_step
         self._last_step = moment
-        self.report = analyse_node(self.report, facts, self._resources, now, elapsed, self._durations)
+        self.report = analyse_node(self.report, facts, self._resources, now, elapsed, self._durations, self._carried)
         if self._state:
             self._state.update(self.report.clocks, now)
 

@@ -104,6 +104,7 @@ def test_without_the_right_to_read_events_it_says_so_and_carries_on(plane, progr
             "kubernetes": 1,
             "events": 0,
             "dra": 1,
+            "namespaces": 1,
         }
         assert role.get("/readyz").status == 200
 

@@ -18,7 +18,10 @@ def _installed(plane):
 
 @pytest.mark.parametrize(
     ("role", "resources"),
-    [("cluster", ["nodes", "pods", "events", "workloads.kueue.x-k8s.io", *DRA]), ("node", ["pods", *DRA[:2]])],
+    [
+        ("cluster", ["nodes", "pods", "events", "namespaces", "workloads.kueue.x-k8s.io", *DRA]),
+        ("node", ["pods", *DRA[:2]]),
+    ],
 )
 def test_a_role_may_only_list_and_watch(plane, role, resources):
     def rights(account):

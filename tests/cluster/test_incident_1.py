@@ -8,12 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from scripts.rules import rule_file
 from tests.rig.control_plane import pod_path, scheduled_condition, shipped
 from tests.rig.exporter import Exporter, ask
 from tests.rig.gpu_node import GpuNode, controller, manifest
 from tests.rig.monitoring import Prometheus, Webhook, start_alertmanager
 from tests.rig.programs import Programs, eventually
+from tests.rig.rules import rule_file
 
 PAGE = "GPUWasteBlocksScheduling"
 SHORT_DURATIONS = {
@@ -22,8 +22,8 @@ SHORT_DURATIONS = {
     "stuck_for": "2s",
     "waiting_warning_for": "10s",
     "blind_for": "2s",
-    "bridge": "3s",
-    "interval": "1s",
+    "bridge": "5s",
+    "rule_interval": "1s",
 }
 HOLDERS = {  # node: the holder's image and GPUs
     "crashing": ("crashing", 1),
@@ -124,8 +124,7 @@ def test_the_page_names_the_crash_looper_and_resolves_when_it_is_deleted(world, 
         "workload_kind": "Deployment",
         "workload": "triton-crashing",
     }
-    assert page["annotations"]["description"].splitlines()[:3] == [
-        "Deployment serving/triton-crashing is waiting for GPUs that are held and not used.",
+    assert page["annotations"]["description"].splitlines()[1:3] == [
         "On node crashing, freeing 1 nvidia.com/gpu makes room:",
         "- pod default/model-crashing holds 1: failing (CrashLoopBackOff)",
     ]
@@ -167,7 +166,7 @@ def test_no_page_comes_for_a_holder_that_is_not_known_to_waste_all_it_holds(worl
 def test_one_idle_gpu_of_two_gets_a_ticket(world):
     ticket = delivered(world, "GPUReservedButIdle", workload="model-half-busy")
 
-    assert "has held 1 GPU(s)" in ticket["annotations"]["description"]
+    assert "holds 1 GPU(s)" in ticket["annotations"]["description"]
 
 
 def test_an_agent_that_cannot_see_says_so_and_pages_once_it_can(world):

@@ -9,17 +9,26 @@ import pytest
 
 from gpu_ledger.demo import claims
 from gpu_ledger.demo.objects import NVIDIA
-from scripts.rules import rule_file
 from tests.rig.control_plane import pod_path, scheduled_condition
 from tests.rig.exporter import Exporter, ask, run
 from tests.rig.gpu_node import Machine, controller, manifest
 from tests.rig.monitoring import Prometheus, Webhook, start_alertmanager
 from tests.rig.programs import Programs, eventually
+from tests.rig.rules import rule_file
 
 AMD, I915 = "amd.com/gpu", "gpu.intel.com/i915"
 SHORT_DURATIONS = dict.fromkeys(
-    ("blocked_for", "waiting_warning_for", "not_advertised_for", "unhealthy_for", "unreserved_for", "blind_for"), "2s"
-) | {"idle_allowance": "3s", "bridge": "3s", "interval": "1s"}
+    (
+        "blocked_for",
+        "waiting_warning_for",
+        "not_advertised_for",
+        "unhealthy_for",
+        "unreserved_for",
+        "rejecting_for",
+        "blind_for",
+    ),
+    "2s",
+) | {"idle_allowance": "3s", "bridge": "5s", "rule_interval": "1s"}
 
 
 def on(name):
@@ -148,7 +157,7 @@ def test_4_labelled_with_a_gpu_and_offering_none(world):
 
 
 def test_5_the_claim_that_never_allocates(world, plane):
-    assert "for gpu.nvidia.com, cause: claim" in world.delivered("GPUSchedulingFailing", workload="trainer")[1]
+    assert "1 gpu.nvidia.com in all, cause: claim" in world.delivered("GPUSchedulingFailing", workload="trainer")[1]
 
     [answer] = world.explain("research/trainer")["waiting"]
     [claim] = answer["claims"]
@@ -177,7 +186,7 @@ def test_a_pod_that_never_asked_is_named_and_so_is_a_card_that_falls_off_the_bus
     a30.driver.run(gpu, shell["metadata"]["uid"], 700, 0)
 
     assert (
-        world.delivered("GPUUsedWithoutReservation", workload="cuda-shell")[1] == f"- pod dev/cuda-shell on {gpu.uuid}"
+        world.delivered("GPUUsedWithoutReservation", workload="cuda-shell")[1] == f"- pod cuda-shell on a30, {gpu.uuid}"
     )
     [node] = ask("status", "--node=a30", f"--kubeconfig={plane.admin}", f"--prometheus-url={world.prometheus.url}")[
         "nodes"

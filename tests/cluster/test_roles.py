@@ -72,7 +72,14 @@ def test_all_once_shows_each_way_that_a_pod_holds_a_gpu(node, start_pod, credent
     assert metrics.value("node_reserved_units", node=node.name) == 5
     assert metrics.by("pod_stuck_units", "pod", node=node.name) == {"crasher": 1, "typo": 1, "warmed": 1}
     assert metrics.value("pod_utilization_ratio", pod="server") == 0.57
-    assert metrics.by("source_up", "source") == {"kubernetes": 2, "events": 1, "dra": 2, "kubelet": 1, "nvml": 1}
+    assert metrics.by("source_up", "source") == {
+        "kubernetes": 2,
+        "events": 1,
+        "dra": 2,
+        "namespaces": 1,
+        "kubelet": 1,
+        "nvml": 1,
+    }
 
 
 def test_a_burst_between_two_scrapes_is_not_idle(node, start_pod, start_agent):

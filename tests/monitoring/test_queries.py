@@ -8,10 +8,14 @@ import pytest
 
 from gpu_ledger.metrics.catalogue import CATALOGUE
 from scripts import ROOT
-from scripts.rules import rule_groups
+from tests.rig.rules import groups_for
 
-# `cluster` is added by a store that holds several clusters.
-METRICS = {name: {*labels, "cluster"} for metric in CATALOGUE for name, labels in metric.series().items()}
+# `cluster` is added by a store that holds several clusters, and `instance` by the scrape.
+METRICS = {
+    name: {*labels, "cluster", "instance", *["label_team"] * metric.tagged}
+    for metric in CATALOGUE
+    for name, labels in metric.series().items()
+}
 
 
 def labels_of(node, known):
@@ -39,7 +43,7 @@ def labels_of(node, known):
             check(filter(None, [node.args[3].val]), inner)
             return inner | {node.args[1].val}
         case promql.Call():
-            return labels_of(node.args[0], known)
+            return labels_of(node.args[0], known) if node.args else set()
         case promql.BinaryExpr():
             left, right = labels_of(node.lhs, known), labels_of(node.rhs, known)
             if node.modifier and node.modifier.matching:
@@ -50,13 +54,19 @@ def labels_of(node, known):
 
 
 def test_rules_and_the_queries_in_their_annotations():
-    known, annotation_queries = dict(METRICS), []
-    for rule in rule_groups()["groups"][0]["rules"]:
-        labels = labels_of(promql.parse(rule["expr"]), known)
-        if "record" in rule:
-            known[rule["record"]] = labels
-        else:
-            annotation_queries += re.findall(r"printf `(.*?)`", rule["annotations"]["description"])
+    rules = [rule for group in groups_for(carry_label=["team"]) for rule in group["rules"]]
+    # Rules may read their own and later results, so those start out with any label and are narrowed down.
+    anything = {"slo", "scope", "window"}.union(*METRICS.values())
+    known = METRICS | {rule["record"]: anything for rule in rules if "record" in rule}
+    for _ in range(2):
+        found, annotation_queries = {}, []
+        for rule in rules:
+            labels = labels_of(promql.parse(rule["expr"]), known)
+            if "record" in rule:
+                found[rule["record"]] = found.get(rule["record"], set()) | labels | set(rule.get("labels", ()))
+            else:
+                annotation_queries += re.findall(r"printf `(.*?)`", rule["annotations"]["description"])
+        known |= found
 
     assert annotation_queries
     for query in annotation_queries:

@@ -13,8 +13,12 @@ from tests.rig.programs import eventually, free_port
 class Webhook(http.server.ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Receiver)
-        self.alerts = []
+        self.notifications = []
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    @property
+    def alerts(self):
+        return [alert for notification in self.notifications for alert in notification["alerts"]]
 
     def received(self, status, **labels):
         return [a for a in self.alerts if a["status"] == status and labels.items() <= a["labels"].items()]
@@ -22,7 +26,7 @@ class Webhook(http.server.ThreadingHTTPServer):
 
 class _Receiver(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
-        self.server.alerts += json.loads(self.rfile.read(int(self.headers["Content-Length"])))["alerts"]
+        self.server.notifications.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
         self.send_response(200)
         self.end_headers()
 
@@ -30,12 +34,15 @@ class _Receiver(http.server.BaseHTTPRequestHandler):
         pass
 
 
-def start_alertmanager(programs, webhook):
+def start_alertmanager(programs, webhook, config=None):
+    """Every receiver is the webhook."""
     address = f"127.0.0.1:{free_port()}"
-    config = {
+    config = config or {
         "route": {"receiver": "hook", "group_by": ["..."], "group_wait": "0s", "group_interval": "1s"},
-        "receivers": [{"name": "hook", "webhook_configs": [{"url": f"http://127.0.0.1:{webhook.server_port}"}]}],
+        "receivers": [{"name": "hook"}],
     }
+    for receiver in config["receivers"]:
+        receiver["webhook_configs"] = [{"url": f"http://127.0.0.1:{webhook.server_port}"}]
     (programs.folder / "alertmanager.yml").write_text(json.dumps(config))
     (programs.folder / ".usr").symlink_to(DEBIAN / "usr")  # see scripts/fetch_tools.py
     programs.start(
@@ -67,6 +74,7 @@ class Prometheus:
             "prometheus",
             "--config.file=prometheus.yml",
             "--storage.tsdb.path=prometheus",
+            "--storage.tsdb.retention.time=100y",
             f"--web.listen-address={address}",
         )
         eventually(lambda: len(self.query("up == 1")) == len(targets))

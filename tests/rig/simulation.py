@@ -31,7 +31,7 @@ from gpu_ledger.model import (
 )
 from gpu_ledger.sources.kubernetes import dra
 from gpu_ledger.sources.kubernetes.autoscalers import decode_scale_up
-from gpu_ledger.sources.kubernetes.decode import decode_node
+from gpu_ledger.sources.kubernetes.decode import decode_namespace, decode_node
 from gpu_ledger.sources.kubernetes.kueue import decode_queued
 from gpu_ledger.sources.kubernetes.pods import decode_pod
 from gpu_ledger.views.commands import Commands
@@ -72,6 +72,7 @@ def cluster_of(items, complete=True, departed=()):
         records("Workload", partial(decode_queued, resources=RESOURCES)),
         tuple(map(decoded, departed)),
         dra_of(items),
+        records("Namespace", decode_namespace),
     )
 
 
@@ -81,13 +82,13 @@ def dra_of(items):
 
 
 class ClusterRole:
-    def __init__(self):
-        self.now, self.report = NOW, ClusterReport()
+    def __init__(self, carried=()):
+        self.now, self.report, self.carried = NOW, ClusterReport(), carried
 
     def after(self, seconds, *items, **options):
         self.now += seconds
         self.report = analyse_cluster(
-            self.report, cluster_of(items, **options), RESOURCES, self.now, seconds, Durations()
+            self.report, cluster_of(items, **options), RESOURCES, self.now, seconds, Durations(), self.carried
         )
         return Metrics(render(cluster_samples(self.report)).decode())
 

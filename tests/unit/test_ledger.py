@@ -148,8 +148,8 @@ def test_every_gpu_second_lands_in_one_state_and_the_safety_rules_hold(history):
         added = {key: total.value - (before[key].value if key in before else 0) for key, total in after.items()}
         assert sum(added.values()) == pytest.approx(CARDS * elapsed)
         assert min(added.values()) >= 0
-        held = sum(seconds for (_, namespace, _), seconds in added.items() if namespace)
-        harmless = sum(s for (_, ns, state), s in added.items() if ns and state in (State.ACTIVE, State.UNKNOWN))
+        held = sum(seconds for (account, _), seconds in added.items() if account.namespace)
+        harmless = sum(s for ((_, ns, _), state), s in added.items() if ns and state in (State.ACTIVE, State.UNKNOWN))
         assert -1e-6 <= booked(agent, "wasted") - wasted_before <= held - harmless + 1e-6
         assert -1e-6 <= booked(agent, "busy") - busy_before <= held + 1e-6
 
@@ -179,7 +179,7 @@ def test_every_gpu_second_lands_in_one_state_and_the_safety_rules_hold(history):
             if not agent.api_up:
                 assert not holding.verdict.wasting
         if any(pod.containers[0].name == "prep" and pod.containers[0].running for pod in agent.pods.values()):
-            assert not any(seconds for (_, _, state), seconds in added.items() if state is State.UNRESERVED_USE)
+            assert not any(seconds for (_, state), seconds in added.items() if state is State.UNRESERVED_USE)
         if event[0] == "burst":
             agent.load(0)
 

@@ -1,7 +1,7 @@
 """The cluster role's analysis: one step from the last report and the cluster as it is now to the next report."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -9,12 +9,15 @@ from gpu_ledger.analysis.causes import cause_of, holders_matter
 from gpu_ledger.analysis.demand import Demand, Demands
 from gpu_ledger.analysis.dra.cluster import Claims
 from gpu_ledger.analysis.fit import Fleet
+from gpu_ledger.analysis.hardware import model_of
 from gpu_ledger.analysis.lifecycle import stuck
+from gpu_ledger.analysis.owners import tags_of, with_owners
 from gpu_ledger.analysis.rejections import Rejections, rejections
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.analysis.shortfall import nearest_to_fitting
 from gpu_ledger.analysis.system_pods import Trouble, plugin_troubles
 from gpu_ledger.analysis.tally import Tally, count
+from gpu_ledger.analysis.verdicts import Verdicts, judge
 from gpu_ledger.analysis.waits import (
     PodClock,
     WorkloadClock,
@@ -23,7 +26,7 @@ from gpu_ledger.analysis.waits import (
     advance_workload_clocks,
     waited,
 )
-from gpu_ledger.model import Cause, Cluster, Durations, Pod, Queued, Verdict
+from gpu_ledger.model import Cause, Cluster, Durations, Pod, Queued, Tags, Verdict
 
 
 class Request(Struct, frozen=True):
@@ -64,16 +67,26 @@ class ClusterReport(Struct, frozen=True):
     shortfalls: tuple[Shortfall, ...] = ()
     rejected: tuple[Rejections, ...] = ()
     troubles: tuple[Trouble, ...] = ()
+    namespace_tags: Mapping[str, Tags] = {}
     tally: Tally = Tally()
+    verdicts: Verdicts = Verdicts()
+    wait_target: float | None = None
     pod_clocks: Mapping[str, PodClock] = {}  # by UID
     workload_clocks: Mapping[WorkloadKey, WorkloadClock] = {}
 
 
 def analyse_cluster(
-    last: ClusterReport, cluster: Cluster, resources: GpuResources, now: float, elapsed: float, durations: Durations
+    last: ClusterReport,
+    cluster: Cluster,
+    resources: GpuResources,
+    now: float,
+    elapsed: float,
+    durations: Durations,
+    carried: Sequence[str] = (),
 ) -> ClusterReport:
+    """`carried` has the keys of the labels to carry along."""
     claims = Claims(cluster, resources, now, durations)
-    cluster, resources = claims.cluster, claims.resources
+    cluster, resources = with_owners(claims.cluster, carried), claims.resources
     demands = Demands(cluster, resources, now, durations)
     waiting: list[Waiting] = []
     blocked: list[tuple[Demand, Waiting]] = []
@@ -96,12 +109,19 @@ def analyse_cluster(
 
     queued = tuple(demands.queued_without_pods(cluster))
     supplies = tuple(_supplies(demands.fleet, resources))
-    waits = [((w.pod.namespace, w.resource, w.cause), w.pod.units(w.resource), w.seconds) for w in waiting]
-    waits += [((q.namespace, name, Cause.QUEUED), units, elapsed) for q in queued for name, units in q.gpus.items()]
+    around = {found.name: tags_of(carried, found.labels) for found in cluster.namespaces}
+    untagged = tags_of(carried)
+    waits = [((w.pod.namespace, w.resource, w.cause, w.pod.tags), w.pod.units(w.resource), w.seconds) for w in waiting]
+    for work in queued:
+        tags = around.get(work.namespace, untagged)
+        waits += [((work.namespace, name, Cause.QUEUED, tags), units, elapsed) for name, units in work.gpus.items()]
     places = ((supply.node, supply.resource) for supply in supplies)
     known = {pod.key for pod in asking if not pod.node}
     misspelt = (pod for demand in demands.groups for pod in demand.pods if pod.key not in known)
     troubles = tuple(plugin_troubles(demands.fleet.rooms, resources, now, offers_known=cluster.dra.current))
+    tally = count(last.tally, seen, last.pod_clocks, waits, places, elapsed, durations.counter_retention)
+    unqueued = ((wait.pod, wait.seconds) for wait in waiting if wait.cause is not Cause.QUEUED)
+    verdicts = judge(last.verdicts, asking, unqueued, tally.just_bound, _models(demands), elapsed, durations)
     return ClusterReport(
         requests=tuple(
             Request(pod, resource, pod.units(resource), stuck(pod, resource, now, durations) if pod.node else None)
@@ -116,10 +136,20 @@ def analyse_cluster(
         shortfalls=_shortfalls(blocked),
         rejected=tuple(rejections(asking)),
         troubles=troubles,
-        tally=count(last.tally, seen, last.pod_clocks, waits, places, elapsed, durations.counter_retention),
+        namespace_tags={name: tags for name, tags in around.items() if any(value for _, value in tags)},
+        tally=tally,
+        verdicts=verdicts,
+        wait_target=durations.wait_target,
         pod_clocks=pod_clocks,
         workload_clocks=workload_clocks,
     )
+
+
+def _models(demands: Demands) -> Callable[[Pod], str]:
+    """By its node's labels or, while it waits, by those of all the nodes that it could run on."""
+    of_node = {room.node.name: model_of(room.node) for room in demands.fleet.rooms}
+    of_pod = {pod.uid: model for demand in demands.groups for model in [demand.model] for pod in demand.pods}
+    return lambda pod: of_node.get(pod.node, "") if pod.node else of_pod.get(pod.uid, "")
 
 
 def _longest_waits(waiting: Sequence[Waiting]) -> dict[WorkloadKey, float]:

@@ -28,6 +28,13 @@ class Demand(Struct, frozen=True):
         return self.pods[0]
 
     @property
+    def model(self) -> str:
+        """The one GPU model that it could get, or empty."""
+        nodes = self.reach.eligible & self.fleet.offering(min(self.pod.gpus))
+        models = [model for model, having in self.fleet.models.items() if nodes & having]
+        return models[0] if len(models) == 1 else ""
+
+    @property
     def has_room(self) -> bool:
         return bool(self.fleet.with_room(self.reach.eligible, self.pod))
 

@@ -7,8 +7,8 @@ from functools import cache, cached_property
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpu_ledger.analysis.bitsets import Bits, Levels, members, where
-from gpu_ledger.analysis.hardware import offers_none_of_its_gpus
+from gpu_ledger.analysis.bitsets import Bits, Levels, by_key, members, where
+from gpu_ledger.analysis.hardware import model_of, offers_none_of_its_gpus
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.model import Amounts, Cluster, Node, Pod
 
@@ -86,6 +86,10 @@ class Fleet:
         """Those that some node offers."""
         offered = {name for room in self.rooms for name, amount in room.node.allocatable.items() if amount}
         return {name for name in offered if name in self._resources}
+
+    @cached_property
+    def models(self) -> dict[str, Bits]:
+        return by_key(enumerate(model_of(room.node) for room in self.rooms))
 
     def offering(self, resource: str) -> Bits:
         return self.offered(resource).at_least(1)

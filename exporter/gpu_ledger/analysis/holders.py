@@ -34,10 +34,12 @@ class Holding(Struct, frozen=True):
     holder: Holder
     uid: str
     workload: Workload
+    labels: Mapping[str, str]
     phase: str
     verdict: Verdict
     allocated: float | None  # units that are known to have been handed over; one that is shared counts in part
     unlisted: int  # units that are reserved, and missing from the kubelet's list
+    units: float  # all that it holds, listed or not
     gpus: float | None  # its share of the card
     utilization: float | None
     memory: int | None
@@ -100,10 +102,12 @@ def join(
             holder=holder,
             uid=pod.uid if pod else "",
             workload=pod.workload if pod else Workload("", ""),
+            labels=pod.labels if pod else {},
             phase=pod.phase if pod and facts.pods_current else "Unknown",
             verdict=verdict,
             allocated=share.units if share else unlisted[holder] if kept and facts.allocations else None,
             unlisted=unlisted[holder],
+            units=(share.units if share else 0) + unlisted[holder],
             gpus=share.gpus if share and slot.gpu else None,
             utilization=None if verdict.state is State.UNKNOWN else use.utilization,
             memory=use.memory,

@@ -1,49 +1,73 @@
 """The account: each card's time goes to exactly one state."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from gpu_ledger.analysis.counters import Total, add
+from gpu_ledger.analysis.holders import Holding
+from gpu_ledger.analysis.owners import tags_of
 from gpu_ledger.analysis.portions import Portion
-from gpu_ledger.model import State, Workload
+from gpu_ledger.model import State, Tags, Workload
 
 _UNHELD = (State.FREE, State.UNRESERVED_USE, State.UNAVAILABLE)
 _HELD = tuple(state for state in State if state not in (*_UNHELD, State.NO_POD))  # which only a DRA claim can be in
 
 
+class Account(NamedTuple):
+    model: str
+    namespace: str
+    tags: Tags
+
+
 class Ledger(Struct, frozen=True):
-    seconds: Mapping[tuple[str, str, State], Total] = {}  # by model, namespace and state
-    busy: Mapping[tuple[str, str], Total] = {}  # by model and namespace
-    wasted: Mapping[tuple[str, str, Workload], Total] = {}  # by model, namespace and workload
-    accounts: frozenset[tuple[str, str, Workload]] = frozenset()  # those in the last booking
+    seconds: Mapping[tuple[Account, State], Total] = {}
+    busy: Mapping[Account, Total] = {}
+    wasted: Mapping[tuple[Account, Workload], Total] = {}
+    known: Mapping[tuple[str, Tags], Total] = {}  # unit-seconds in any state but unknown, by namespace
+    booked: frozenset[tuple[Account, Workload]] = frozenset()  # those in the last booking
 
 
-def book(ledger: Ledger, portions: Iterable[Portion], elapsed: float, *, watched: bool, retention: float) -> Ledger:
+def book(
+    ledger: Ledger,
+    portions: Iterable[Portion],
+    holdings: Iterable[Holding],
+    carried: Sequence[str],
+    elapsed: float,
+    *,
+    watched: bool,
+    retention: float,
+) -> Ledger:
     """Add `elapsed` seconds of each portion. Time that nobody watched is `unknown`."""
-    seconds: defaultdict[tuple[str, str, State], float] = defaultdict(float)
-    busy: defaultdict[tuple[str, str], float] = defaultdict(float)
-    wasted: defaultdict[tuple[str, str, Workload], float] = defaultdict(float)
-    accounts = set()
+    seconds: defaultdict[tuple[Account, State], float] = defaultdict(float)
+    busy: defaultdict[Account, float] = defaultdict(float)
+    wasted: defaultdict[tuple[Account, Workload], float] = defaultdict(float)
+    known: defaultdict[tuple[str, Tags], float] = defaultdict(float)
+    booked = set()
     for portion in portions:
-        model, namespace, _ = account = portion.model, portion.namespace, portion.workload
-        accounts.add(account)
-        if account not in ledger.accounts:
+        account = Account(portion.model, portion.namespace, tags_of(carried, portion.labels))
+        booked.add(owner := (account, portion.workload))
+        if owner not in ledger.booked:
             # increase() misses a counter's first value, so a newcomer's series start at 0 before they are needed.
-            for state in _HELD if namespace else _UNHELD:
-                seconds[model, namespace, state] += 0
-            if namespace:
-                busy[model, namespace] += 0
-                wasted[account] += 0
-        seconds[model, namespace, portion.verdict.state if watched else State.UNKNOWN] += portion.gpus * elapsed
+            for state in _HELD if account.namespace else _UNHELD:
+                seconds[account, state] += 0
+            if account.namespace:
+                busy[account] += 0
+                wasted[owner] += 0
+        seconds[account, portion.verdict.state if watched else State.UNKNOWN] += portion.gpus * elapsed
         if watched and portion.busy:
-            busy[model, namespace] += portion.busy * elapsed
+            busy[account] += portion.busy * elapsed
         if watched and portion.verdict.wasting:
-            wasted[account] += portion.gpus * elapsed
+            wasted[owner] += portion.gpus * elapsed
+    for holding in holdings:
+        seen = watched and holding.verdict.state is not State.UNKNOWN
+        known[holding.holder.namespace, tags_of(carried, holding.labels)] += holding.units * elapsed * seen
     return Ledger(
         add(ledger.seconds, seconds, elapsed, retention),
         add(ledger.busy, busy, elapsed, retention),
         add(ledger.wasted, wasted, elapsed, retention),
-        frozenset(accounts),
+        add(ledger.known, known, elapsed, retention),
+        frozenset(booked),
     )

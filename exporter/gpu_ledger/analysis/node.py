@@ -1,5 +1,7 @@
 """The node role's analysis: one step from the last report and new facts to the next report."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from gpu_ledger.analysis.counters import LONGEST_WATCHED_STEP
@@ -32,7 +34,13 @@ class NodeReport(Struct, frozen=True):
 
 
 def analyse_node(
-    last: NodeReport, facts: NodeFacts, resources: GpuResources, now: float, elapsed: float, durations: Durations
+    last: NodeReport,
+    facts: NodeFacts,
+    resources: GpuResources,
+    now: float,
+    elapsed: float,
+    durations: Durations,
+    carried: Sequence[str] = (),
 ) -> NodeReport:
     """`now` is only compared with the API's timestamps. All counting uses `elapsed`, from a monotonic clock."""
     watched = elapsed <= LONGEST_WATCHED_STEP
@@ -48,5 +56,7 @@ def analyse_node(
         reconciliation=reconciliation,
         work=work,
         clocks=advance_clocks(last.clocks, holdings, work, elapsed, watched=watched, max_gap=durations.max_blind_gap),
-        ledger=book(last.ledger, portions, elapsed, watched=watched, retention=durations.counter_retention),
+        ledger=book(
+            last.ledger, portions, holdings, carried, elapsed, watched=watched, retention=durations.counter_retention
+        ),
     )

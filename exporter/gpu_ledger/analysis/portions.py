@@ -1,7 +1,7 @@
 """Each card divided into portions, one for each holder and the rest by why nobody holds it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -24,6 +24,7 @@ class Portion(Struct, frozen=True):
     verdict: Verdict
     namespace: str = ""
     workload: Workload = _NOBODY
+    labels: Mapping[str, str] = {}
     busy: float = 0  # in GPUs, and never more than `gpus`
 
 
@@ -41,7 +42,7 @@ def divide(
 
     def portion(holding: Holding, model: str, gpus: float, share: float = 1) -> Portion:
         busy = min((holding.utilization or 0) * share, gpus)
-        return Portion(model, gpus, holding.verdict, holding.holder.namespace, holding.workload, busy)
+        return Portion(model, gpus, holding.verdict, holding.holder.namespace, holding.workload, holding.labels, busy)
 
     portions = [
         portion(holding, inventory.cards[slot.gpu].model, holding.gpus, inventory.slots[slot].share)

@@ -1,4 +1,4 @@
-"""Kubernetes quantities, as the scheduler rounds them."""
+"""Amounts with a unit: Kubernetes quantities, as the scheduler rounds them, and durations."""
 
 import math
 import re
@@ -10,6 +10,8 @@ _QUANTITY = re.compile(
 )
 _DECIMAL = {"n": -9, "u": -6, "m": -3, None: 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_DURATION_PART = r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?(ms|[smhdw]) ?"
 
 
 @lru_cache(maxsize=4096)
@@ -21,3 +23,10 @@ def amount(resource: str, quantity: str | int | float) -> int:
     number, exponent, suffix = match.groups()
     scale = 2 ** _BINARY[suffix] if suffix in _BINARY else Fraction(10) ** int(exponent or _DECIMAL[suffix])
     return math.ceil(Fraction(number) * scale * (1000 if resource == "cpu" else 1))
+
+
+def duration(text: str) -> float:
+    """Seconds. A bare number is refused, because minutes are as likely to be meant."""
+    if text != "0" and not re.fullmatch(f"(?:{_DURATION_PART})+", text):
+        raise ValueError("expected a duration with its unit, such as 90s, 5m or 1h30m")
+    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_DURATION_PART, text))

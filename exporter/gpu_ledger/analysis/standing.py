@@ -1,5 +1,6 @@
 """How each holder stands, from its pod's status and, if there is any, the usage that the agents reported."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
@@ -72,11 +73,22 @@ def standing(pod: Pod, view: View, durations: Durations) -> Standing:
     shares = tuple(share for name in sorted(pod.gpus) for share in _shares(pod, name, sightings, view, durations))
     # A shared claim is not freed by one of its pods leaving.
     alone = not pod.portions and all(seen.state is not State.ACTIVE for seen in sightings)
-    reclaimable = alone and all(
-        share.verdict.wasting and (share.verdict.state not in IDLE or (share.seconds or 0) > durations.idle_allowance)
-        for share in shares
+    allowance = _allowance(pod, view, durations)
+    reclaimable = (
+        alone
+        and allowance < math.inf
+        and all(
+            share.verdict.wasting and (share.verdict.state not in IDLE or (share.seconds or 0) > allowance)
+            for share in shares
+        )
     )
     return Standing(pod, shares, max(shares, key=lambda share: share.rank), reclaimable, age(pod.since, view.now))
+
+
+def _allowance(pod: Pod, view: View, durations: Durations) -> float:
+    """The cluster role may see a namespace's annotation that this reader cannot."""
+    reported = view.usage.allowances.get(pod.key) if view.usage else None
+    return next((s for s in (pod.allowance, reported) if s is not None and not math.isnan(s)), durations.idle_allowance)
 
 
 def _shares(

@@ -1,7 +1,8 @@
 """One view of a cluster, with what `status` and `explain` both look up in it."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from gpu_ledger.analysis.causes import cause_of
 from gpu_ledger.analysis.demand import Demand, Demands
 from gpu_ledger.analysis.dra.cluster import Claims
+from gpu_ledger.analysis.owners import ALLOWANCE, with_owners
 from gpu_ledger.analysis.rejections import rejections
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.analysis.standing import standing
@@ -42,7 +44,8 @@ class Wait(Struct, frozen=True):
 class Survey:
     def __init__(self, view: View, resources: GpuResources, durations: Durations) -> None:
         self.claims = Claims(view.cluster, resources, view.now, durations)
-        self.view = view = replace(view, cluster=self.claims.cluster)
+        owned = with_owners(self.claims.cluster, ())
+        self.view = view = replace(view, cluster=owned, limits=(*view.limits, *_unreadable_allowances(owned.pods)))
         self.resources = resources = self.claims.resources
         cluster = view.cluster
         self._demands = Demands(cluster, resources, view.now, durations)
@@ -74,3 +77,12 @@ class Survey:
                 cause = cause_of(demand, resource, complete=self.view.cluster.complete)
                 for pods in by_workload.values():
                     yield Wait(tuple(pods), demand, resource, cause, waited(pods[0], now))
+
+
+def _unreadable_allowances(pods: Iterable[Pod]) -> Iterator[str]:
+    unread = sorted(pod.key for pod in pods if pod.gpus and not pod.finished and math.isnan(pod.allowance or 0))
+    if unread:
+        yield (
+            f"The annotation {ALLOWANCE} cannot be read for {len(unread)} pod(s), such as {'/'.join(unread[0])}, "
+            "so the usual allowance holds. Give a duration such as 4h, or never."
+        )

@@ -1,4 +1,4 @@
-"""The cluster role's counters: waiting, bindings and rejections."""
+"""The cluster role's counters: waiting, holding, bindings and rejections."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,13 +8,13 @@ from msgspec import Struct
 from gpu_ledger.analysis.counters import LONGEST_WATCHED_STEP, Total, add
 from gpu_ledger.analysis.rejections import rejected_for
 from gpu_ledger.analysis.waits import PodClock, time_to_schedule
-from gpu_ledger.model import Cause, Pod
+from gpu_ledger.model import Cause, Pod, Tags
 
 BUCKETS = (1, 5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 4 * 3600, 24 * 3600, float("inf"))
 SUM = None
 """Stands in place of a bucket's bound for the histogram's sum."""
 
-Wait = tuple[str, str, Cause]  # namespace, resource and cause
+Wait = tuple[str, str, Cause, Tags]  # with namespace and resource
 Place = tuple[str, str]  # node and resource
 
 
@@ -22,6 +22,8 @@ class Tally(Struct, frozen=True):
     waiting: Mapping[Wait, Total] = {}
     bindings: Mapping[tuple[str, str, float | None], Total] = {}  # by namespace, resource and bucket
     rejections: Mapping[Place, Total] = {}
+    reserved: Mapping[tuple[str, str, Tags], Total] = {}  # unit-seconds by node and namespace
+    just_bound: Sequence[tuple[Pod, float]] = ()  # since the last reading, with how long each took
     # Whether each bound pod, by UID, had been rejected. None before the first reading: its pods are old news.
     known: Mapping[str, bool] | None = None
 
@@ -46,17 +48,21 @@ def count(
     asked = {(pod.namespace, resource) for pod in pods if not pod.finished for resource in pod.gpus}
     bindings = defaultdict(float, {(*key, bound): 0.0 for key in asked for bound in (*BUCKETS, SUM)})
     rejections = defaultdict(float, dict.fromkeys(places, 0.0))
-    known = {}
+    reserved: defaultdict[tuple[str, str, Tags], float] = defaultdict(float)
+    known, just_bound = {}, []
     for pod in pods:
         if not pod.node or pod.uid in known:
             continue
         refused = rejected_for(pod)
         known[pod.uid] = bool(refused)
+        if not pod.finished and elapsed <= LONGEST_WATCHED_STEP:
+            reserved[pod.node, pod.namespace, pod.tags] += sum(map(pod.units, pod.gpus)) * elapsed
         if last.known is None:
             continue
         for resource in () if last.known.get(pod.uid) else refused:
             rejections[pod.node, resource] += 1
         if pod.uid not in last.known and (took := time_to_schedule(pod, clocks.get(pod.uid))) is not None:
+            just_bound += [] if refused else [(pod, took)]
             for resource in pod.gpus:
                 bindings[pod.namespace, resource, SUM] += took
                 for bound in BUCKETS:
@@ -66,5 +72,7 @@ def count(
         add(last.waiting, waiting, elapsed, retention),
         add(last.bindings, bindings, elapsed, retention),
         add(last.rejections, rejections, elapsed, retention),
+        add(last.reserved, reserved, elapsed, retention),
+        just_bound,
         known,
     )

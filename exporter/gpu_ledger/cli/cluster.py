@@ -23,11 +23,11 @@ def start(settings: Settings, stack: ExitStack) -> ClusterRole:
     client.connect()  # without credentials this role could never say anything, so stop now
     watch = stack.enter_context(closing(ClusterWatch(client, settings.resources)))
     watch.start(None if settings.once else settings.source_timeout)
-    return ClusterRole(watch, settings.resources, settings.durations, time)
+    return ClusterRole(watch, settings.resources, settings.durations, time, settings.carried)
 
 
 def _start_from_dumps(settings: Settings, _: ExitStack) -> ClusterRole:
     dump = Dump(settings.dumps, settings.resources)
     for gap in dump.gaps:
         log.warning("%s", gap)
-    return ClusterRole(dump, settings.resources, settings.durations, clock=dump)
+    return ClusterRole(dump, settings.resources, settings.durations, dump, settings.carried)

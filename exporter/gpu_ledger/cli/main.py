@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpu_ledger import __version__
-from gpu_ledger.cli.options import COMMANDS, OPTIONS, program
+from gpu_ledger.cli.options import COMMANDS, FORMATS, OPTIONS, program
 from gpu_ledger.cli.settings import resolve, suggest
 from gpu_ledger.errors import LedgerError, UsageError
-from gpu_ledger.views.words import printable
+from gpu_ledger.views.words import listing, printable
 
 _EPILOG = (
     "Every flag can also be set in the environment (--listen as GPU_LEDGER_LISTEN) "
@@ -43,7 +43,11 @@ def build_parser() -> argparse.ArgumentParser:
                 note = " Repeatable." if option.repeatable else f" Default: {option.default}." if option.default else ""
                 action = "append" if option.repeatable else "store"
                 command.add_argument(
-                    *spellings, dest=option.name, action=action, metavar=option.metavar, help=option.help + note
+                    *spellings,
+                    dest=option.name,
+                    action=action,
+                    metavar=option.metavar,
+                    help=(option.help + note).replace("%", "%%"),
                 )
             else:
                 command.add_argument(*spellings, dest=option.name, action="store_const", const="true", help=option.help)
@@ -65,6 +69,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             flag = unknown[0].partition("=")[0]  # its value may be a secret
             raise UsageError(f"{command} does not take {flag!r}.{suggest(flag, (f'--{name}' for name in flags))}")
         settings = replace(resolve(flags, os.environ), subject=subject)
+        if settings.output not in FORMATS.get(command, (settings.output,)):
+            raise UsageError(f"--output: {command} gives {listing(FORMATS[command], 9)}, not {settings.output}")
         if command != "node":
             collect_garbage_rarely()
         # Imported late, so that each role pays only for its own libraries.

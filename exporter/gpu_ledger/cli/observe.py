@@ -18,8 +18,14 @@ from gpu_ledger.views import words
 from gpu_ledger.views.commands import Commands
 from gpu_ledger.views.terminal import progress
 
+_USAGE_TIMEOUT = 20
 _USAGE_KEPT = 10  # seconds, under --watch
-_WITHOUT = {"events": "An autoscaler's Events", "kueue": "Kueue's queues", "dra": "DRA claims and slices"}
+_WITHOUT = {
+    "events": "An autoscaler's Events",
+    "kueue": "Kueue's queues",
+    "dra": "DRA claims and slices",
+    "namespaces": "Namespaces, and so any opt-out on them,",
+}
 
 Look = Callable[[], Survey]
 """Raises LedgerError while the cluster cannot be read."""
@@ -74,7 +80,8 @@ def observe(settings: Settings, namespaces: Sequence[str], *, follow: bool = Fal
                 "GPUs, so nothing is called free and no pod is named for removal."
             )
         for source, problem in watch.problems.items():
-            if problem and (source != "dra" or any(pod.claims for pod in cluster.pods)):
+            matters = {"dra": any(pod.claims for pod in cluster.pods), "namespaces": cluster.complete}
+            if problem and matters.get(source, True):
                 limits.append(f"{_WITHOUT.get(source, 'Some objects')} could not be read: {problem}")
         return survey(cluster, time.time(), None, limits)
 
@@ -88,15 +95,7 @@ class _UsageReader:
     def __init__(self, settings: Settings) -> None:
         self._labels = settings.prometheus_labels
         self._last: tuple[float, tuple[Usage | None, list[str]]] | None = None
-        self._prometheus = None
-        if settings.prometheus_url:
-            self._prometheus = Prometheus(
-                settings.prometheus_url,
-                _token(settings),
-                settings.prometheus_basic_auth,
-                settings.prometheus_ca,
-                settings.prometheus_tenant,
-            )
+        self._prometheus = connect_prometheus(settings, _USAGE_TIMEOUT)
 
     def read(self, at: float | None) -> tuple[Usage | None, list[str]]:
         """The usage, or why there is none. Whoever is on call still gets the rest of the answer."""
@@ -108,6 +107,13 @@ class _UsageReader:
             except PrometheusError as error:
                 self._last = time.monotonic(), (None, [f"Usage is not known: {error}"])
         return self._last[1]
+
+
+def connect_prometheus(settings: Settings, timeout: float) -> Prometheus | None:
+    if not settings.prometheus_url:
+        return None
+    credentials = _token(settings), settings.prometheus_basic_auth, settings.prometheus_ca, settings.prometheus_tenant
+    return Prometheus(settings.prometheus_url, *credentials, timeout)
 
 
 def _token(settings: Settings) -> str | None:

@@ -1,11 +1,12 @@
 """Every setting, declared once for the flags, the environment, the file and docs/configuration.md."""
 
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from gpu_ledger.cli import values
+from gpu_ledger.cli.option import Option
+from gpu_ledger.cli.slo_options import REPORT_OPTIONS, RULE_OPTIONS
 from gpu_ledger.model import State
 
 COMMANDS = {
@@ -14,12 +15,20 @@ COMMANDS = {
     "all": "Run both roles in one process, for a one-node cluster.",
     "status": "Show who holds which GPU, in what state, and who waits.",
     "explain": "Say why a pod waits for a GPU, who is in its way, and what to do.",
+    "report": "Give SLO attainment, GPU-hours and cost for a period, from Prometheus.",
+    "rules": "Print the alert and recording rules, for these settings.",
     "doctor": "Try each of the agent's sources on this node, and say what is missing.",
     "demo": "Run the real exporter over a simulated cluster. Needs no GPU, cluster or network.",
+}
+FORMATS = {
+    **dict.fromkeys(("status", "explain", "doctor"), ("text", "json")),
+    "report": ("text", "json", "csv", "html"),
+    "rules": ("text", "prometheusrule"),
 }
 _EVERY = tuple(COMMANDS)
 _EXPORTERS = ("node", "cluster", "all", "demo")
 _QUESTIONS = ("status", "explain")
+_READERS = (*_QUESTIONS, "report")
 _ROLES = ("node", "cluster", "all")
 _API = (*_ROLES, *_QUESTIONS)
 _NODE = ("node", "all")
@@ -29,23 +38,6 @@ _HOST = (*_NODE, "doctor")
 def program() -> str:
     """Our name, as the user typed it."""
     return "kubectl gpu-ledger" if Path(sys.argv[0]).stem == "kubectl-gpu_ledger" else "gpu-ledger"
-
-
-@dataclass(frozen=True)
-class Option:
-    name: str
-    metavar: str  # empty for a switch
-    commands: tuple[str, ...]
-    parse: Callable[[str], object]
-    default: str | None
-    help: str
-    repeatable: bool = False
-    short: str = ""
-    secret: bool = False  # never shown in a message
-
-    @property
-    def variable(self) -> str:
-        return f"GPU_LEDGER_{self.name.upper().replace('-', '_')}"
 
 
 OPTIONS = (
@@ -211,15 +203,38 @@ OPTIONS = (
         "A workload's wait goes on if its pending pod is replaced within this time.",
     ),
     Option(
-        "idle-allowance",
+        "wait-target",
         "DURATION",
-        _QUESTIONS,
-        values.duration,
-        "1h",
-        "How long a holder may be idle before it is reclaimable. Give the alert rules the same.",
+        ("cluster", "all"),
+        values.duration_between("1s", "30d"),
+        "10m",
+        "A GPU pod that is not scheduled within this time counts against the wait SLO.",
     ),
     Option(
-        "output", "FORMAT", (*_QUESTIONS, "doctor"), values.one_of("text", "json"), "text", "text or json.", short="o"
+        "carry-label",
+        "KEY",
+        (*_ROLES, "rules"),
+        values.label_key,
+        None,
+        "A label of pods or namespaces to carry onto series and alerts. Give both roles and the rules the same.",
+        repeatable=True,
+    ),
+    Option(
+        "idle-allowance",
+        "DURATION",
+        (*_QUESTIONS, "rules"),
+        values.duration,
+        "1h",
+        "How long a holder may be idle before it gets a ticket and is reclaimable, where no annotation says.",
+    ),
+    Option(
+        "output",
+        "FORMAT",
+        tuple(FORMATS),
+        values.one_of(*dict.fromkeys(chain(*FORMATS.values()))),
+        "text",
+        "text, or json; for report also csv or html. For rules, text or prometheusrule.",
+        short="o",
     ),
     Option(
         "namespace",
@@ -246,42 +261,42 @@ OPTIONS = (
     Option(
         "prometheus-url",
         "URL",
-        _QUESTIONS,
+        _READERS,
         values.url,
         None,
-        "A Prometheus that scrapes the agents, to tell who uses their GPUs.",
+        "A Prometheus that scrapes GPU Ledger, for usage and history.",
         secret=True,
     ),
     Option(
         "prometheus-token",
         "TOKEN",
-        _QUESTIONS,
+        _READERS,
         values.header,
         None,
         "A bearer token. Other users can see a flag, so prefer the environment or the file.",
         secret=True,
     ),
-    Option("prometheus-token-file", "FILE", _QUESTIONS, values.path, None, "A file that holds the bearer token."),
+    Option("prometheus-token-file", "FILE", _READERS, values.path, None, "A file that holds the bearer token."),
     Option(
         "prometheus-basic-auth",
         "USER:PASSWORD",
-        _QUESTIONS,
+        _READERS,
         values.credentials,
         None,
         "Basic authentication, which may also be given in the URL.",
         secret=True,
     ),
-    Option(
-        "prometheus-ca", "FILE", _QUESTIONS, values.path, None, "The PEM certificates to trust, if not the system's."
-    ),
-    Option("prometheus-tenant", "NAME", _QUESTIONS, values.header, None, "Sent as X-Scope-OrgID, for Mimir or Cortex."),
+    Option("prometheus-ca", "FILE", _READERS, values.path, None, "The PEM certificates to trust, if not the system's."),
+    Option("prometheus-tenant", "NAME", _READERS, values.header, None, "Sent as X-Scope-OrgID, for Mimir or Cortex."),
     Option(
         "prometheus-label",
         "NAME=VALUE",
-        _QUESTIONS,
+        _READERS,
         values.label,
         None,
         "A label that picks this cluster's series from a store that holds several, such as cluster=prod.",
         repeatable=True,
     ),
+    *RULE_OPTIONS,
+    *REPORT_OPTIONS,
 )

@@ -6,10 +6,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from gpu_ledger.analysis.owners import label_name
 from gpu_ledger.analysis.resources import GpuResources
-from gpu_ledger.cli.options import OPTIONS, Option
+from gpu_ledger.cli.option import Option
+from gpu_ledger.cli.options import OPTIONS
 from gpu_ledger.errors import LedgerError, UsageError
 from gpu_ledger.model import Durations
+from gpu_ledger.rules.settings import RuleSettings
 from gpu_ledger.sources.documents import parse_yaml, read_text
 from gpu_ledger.views.words import listing
 
@@ -19,6 +22,8 @@ _KEYS = [name for name in _BY_NAME if name != "config"]
 _BY_VARIABLE = {option.variable: option for option in OPTIONS}
 _PLURALS = {
     "from": "dumps",
+    "carry_label": "carried",
+    "price": "prices",
     "ignore_gpu": "ignored_gpus",
     "namespace": "namespaces",
     "node": "nodes",
@@ -61,6 +66,15 @@ class Settings:
     prometheus_ca: str | None
     prometheus_tenant: str | None
     prometheus_labels: tuple[tuple[str, str], ...]
+    carried: tuple[str, ...]
+    rules: RuleSettings
+    period: float | None
+    start: float | None
+    end: float | None
+    by: str
+    prices: tuple[tuple[str, float], ...]
+    currency: str | None
+    top: int
     subject: str | None = None  # what `explain` is asked about
 
 
@@ -75,7 +89,11 @@ def resolve(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Setting
     lists: dict[str, Any] = {plural: found.pop(name) or () for name, plural in _PLURALS.items()}
     resources = GpuResources(found.pop("gpu_resource") or (), found.pop("ignore_resource") or ())
     durations = Durations(**{name: found.pop(name) for name in Durations.__struct_fields__})
-    return Settings(resources=resources, durations=durations, **lists, **found)
+    rules = RuleSettings(**{name: found.pop(name) for name in RuleSettings.__struct_fields__})
+    lists["carried"] = tuple(dict.fromkeys(lists["carried"]))
+    if len(set(map(label_name, lists["carried"]))) < len(lists["carried"]):
+        raise UsageError("--carry-label: two of these keys would get the same name, since each . / and - becomes _")
+    return Settings(resources=resources, durations=durations, rules=rules, **lists, **found)
 
 
 def _from_environment(environment: Mapping[str, str]) -> dict[str, Any]:
@@ -115,6 +133,8 @@ def _parse(entries: Iterable[tuple[Option, Any, str]]) -> dict[str, Any]:
     parsed = {}
     for option, value, origin in entries:
         results = []
+        if option.repeatable and "=" in option.metavar and isinstance(value, dict):
+            value = [f"{key}={item}" for key, item in value.items()]  # as one naturally writes them in YAML
         for item in value if option.repeatable and isinstance(value, list) else [value]:
             if item is not None and not isinstance(item, str):
                 raise UsageError(f"{origin}: expected {'a list of values' if option.repeatable else 'a single value'}")

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable
+from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_DURATION_PART = r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?(ms|[smhd]) ?"
+from gpu_ledger.analysis.quantity import duration as duration
+from gpu_ledger.rules.settings import SEVERITIES
 
 
 def boolean(text: str) -> bool:
@@ -14,13 +15,6 @@ def boolean(text: str) -> bool:
     if text.lower() in ("false", "no", "off", "0"):
         return False
     raise ValueError("expected true or false")
-
-
-def duration(text: str) -> float:
-    """Seconds. A bare number is refused, because minutes are as likely to be meant."""
-    if text != "0" and not re.fullmatch(f"(?:{_DURATION_PART})+", text):
-        raise ValueError("expected a duration with its unit, such as 90s, 5m or 1h30m")
-    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_DURATION_PART, text))
 
 
 def duration_between(least: str, most: str) -> Callable[[str], float]:
@@ -114,3 +108,90 @@ def label(text: str) -> tuple[str, str]:
     if match is None:
         raise ValueError("expected a label and its exact value, such as cluster=prod")
     return match[1], match[2] or match[3] or ""
+
+
+def integer(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (re.fullmatch(r"-?[0-9]{1,12}", text) and least <= int(text) <= most):
+            raise ValueError(f"expected a whole number from {least} to {most}")
+        return int(text)
+
+    return parse
+
+
+def objective(text: str) -> float:
+    """A bare 60 is plainly a percentage, and 0.6 a share."""
+    if found := re.fullmatch(r"([0-9]{0,2}\.?[0-9]{1,6}) ?(%?)", text):
+        share = float(found[1]) / (100 if found[2] or float(found[1]) > 1 else 1)
+        if 0 < share < 1:
+            return round(share, 8)
+    raise ValueError("expected a percentage above 0 and below 100, such as 60%")
+
+
+def label_key(text: str) -> str:
+    if not re.fullmatch(r"([a-z0-9][a-z0-9.-]{0,252}/)?[A-Za-z0-9][A-Za-z0-9._-]{0,62}", text):
+        raise ValueError("expected the key of a Kubernetes label, such as team or app.kubernetes.io/name")
+    return text
+
+
+def object_label(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (equals and re.fullmatch(r"[A-Za-z0-9._-]{0,63}", value)):
+        raise ValueError("expected a Kubernetes label and its value, such as release=monitoring")
+    return label_key(key), value
+
+
+def namespace_pattern(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9*-]{1,63}", text):
+        raise ValueError("expected a namespace's name, in which * is a wildcard")
+    return text
+
+
+def regex(text: str) -> str:
+    try:
+        re.compile(text)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"expected a regular expression: {error}") from None
+    if re.search(r"\(\?<?[=!]|\\[1-9]", text):
+        raise ValueError("Prometheus has no look-around or back-references")
+    return text
+
+
+def matcher(text: str) -> tuple[str, str, str]:
+    found = re.fullmatch(r"""([A-Za-z_][A-Za-z0-9_]*) ?(=~|!~|!=|=) ?(?:"([^"]*)"|([^"]*))""", text)
+    if found is None:
+        raise ValueError('expected one label matcher, such as job="gpu-ledger" or cluster=~prod-.*')
+    value = found[3] or found[4] or ""
+    return found[1], found[2], regex(value) if "~" in found[2] else value
+
+
+def severity(text: str) -> tuple[str, str]:
+    alert, _, level = (part.strip() for part in text.partition("="))
+    if alert not in SEVERITIES or not re.fullmatch(r"[A-Za-z0-9_-]{1,40}", level):
+        raise ValueError(f"expected ALERT=LEVEL or ALERT=off, where ALERT is one of {', '.join(SEVERITIES)}")
+    return alert, level
+
+
+def link(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9._~:/@%+=,-]+", text):
+        raise ValueError("expected a URL or a path, without a query")
+    return text
+
+
+def moment(text: str) -> float:
+    try:
+        parsed = datetime.fromisoformat(text)
+        if 2000 <= parsed.year < 3000:
+            return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
+    except ValueError:
+        pass
+    raise ValueError(
+        "expected a date or time such as 2026-03-01 or 2026-03-01T09:00+01:00, which is UTC without a zone"
+    )
+
+
+def price(text: str) -> tuple[str, float]:
+    found = re.fullmatch(r"(.*[^ ]) *= *[$\u20ac\u00a3]?([0-9]{0,9}\.?[0-9]{1,9})", text[:300])
+    if found is None:
+        raise ValueError("expected a model and its price for one GPU-hour with a decimal point, such as '*H100*=2.50'")
+    return found[1], float(found[2])

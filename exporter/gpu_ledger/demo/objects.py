@@ -4,6 +4,8 @@ import uuid
 from datetime import UTC, datetime
 from typing import Any
 
+from gpu_ledger.analysis.owners import ALLOWANCE
+
 Object = dict[str, Any]
 
 NVIDIA = "nvidia.com/gpu"
@@ -71,6 +73,10 @@ def pod(path: str, asks: dict[str, Any], since: float, on: str = "", deployment:
 def told(pod: Object, message: str) -> Object:
     """With the scheduler's message."""
     return with_status(pod, conditions=[pod["status"]["conditions"][0] | {"message": message}])
+
+
+def allowed(item: Object, allowance: str) -> Object:
+    return item | {"metadata": item["metadata"] | {"annotations": {ALLOWANCE: allowance}}}
 
 
 def crash_looping(pod: Object) -> Object:

@@ -53,7 +53,9 @@ class _Machine:
         self._kubelet: _Feed[Allocations | None] = _Feed("kubelet", None)
         self._hardware = Hardware()
         self.health: list[Health] = []
-        self.agent = NodeRole(name, self._objects, self._kubelet, self, GpuResources(), Durations(), clock)
+        self.agent = NodeRole(
+            name, self._objects, self._kubelet, self, GpuResources(), Durations(), clock, carried=scenes.CARRIED
+        )
 
     def read(self, offered: Collection[str]) -> Hardware:
         return self._hardware
@@ -84,7 +86,7 @@ class Play:
         self._resources = GpuResources()
         self._api: _Feed[Cluster | None] = _Feed("kubernetes", None)
         self._machines = [_Machine(name, self) for name in scenes.HARDWARE]
-        self.cluster = ClusterRole(self._api, self._resources, Durations(), self)
+        self.cluster = ClusterRole(self._api, self._resources, Durations(), self, scenes.CARRIED)
         self.agents = [machine.agent for machine in self._machines]
         # Live through some history first, so that idle times and the ledger have something to show.
         for elapsed in range(-_HISTORY, 0, int(LONGEST_WATCHED_STEP)):
@@ -119,7 +121,13 @@ class Play:
         pods = [(decode_pod(msgspec.json.encode(pod), self._resources), load) for pod, load in scene.pods]
         queued = (decode_queued(msgspec.json.encode(work), self._resources) for work in scene.queued)
         claims = dra.gather(dra.KINDS[item["kind"]].decode(msgspec.json.encode(item)) for item in scene.dra)
-        cluster = Cluster(nodes, tuple(pod for pod, _ in pods), queued=tuple(filter(None, queued)), dra=claims)
+        cluster = Cluster(
+            nodes,
+            tuple(pod for pod, _ in pods),
+            queued=tuple(filter(None, queued)),
+            dra=claims,
+            namespaces=scenes.NAMESPACES,
+        )
         self._api.put(cluster, self.time())
         for machine in self._machines:
             machine.run(pods, claims, self.time())

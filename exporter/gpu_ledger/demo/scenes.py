@@ -8,6 +8,7 @@ from gpu_ledger.demo.machines import Board, Load, uuid_of
 from gpu_ledger.demo.objects import (
     NVIDIA,
     Object,
+    allowed,
     container,
     crash_looping,
     exited,
@@ -19,6 +20,7 @@ from gpu_ledger.demo.objects import (
     told,
     with_status,
 )
+from gpu_ledger.model import Namespace
 
 ACT_SECONDS = 300
 ACTS = (
@@ -60,6 +62,8 @@ HARDWARE = {
     ],
 }
 WITHOUT_NVML = "titan"
+CARRIED = ("team",)
+NAMESPACES = tuple(Namespace(name, {"team": team}) for name, team in (("serving", "search"), ("research", "labs")))
 
 
 def round_and_act(elapsed: float) -> tuple[int, int]:
@@ -163,8 +167,8 @@ def _shared_and_partitioned(epoch: float) -> Scene:
     large, small = "nvidia.com/mig-3g.40gb", "nvidia.com/mig-1g.10gb"
     pods = [
         (pod("serving/llm", {large: 1}, since, "mixed"), Load(31000, 0.72)),
-        (pod("serving/tagger", {small: 1}, since, "mixed"), Load(2400)),
-        (pod("dev/whisper", {replica: 1}, since, "mixed"), Load(3100, 0.4)),
+        (allowed(pod("serving/tagger", {small: 1}, since, "mixed"), "never"), Load(2400)),
+        (allowed(pod("dev/whisper", {replica: 1}, since, "mixed"), "a while"), Load(3100, 0.4)),
         (pod("dev/scratch", {replica: 1}, since, "mixed"), Load(900)),
         (pod("dev/cuda-shell", {}, since, "mixed"), Load(700, on=uuid_of("mixed", 1))),
     ]

@@ -19,6 +19,7 @@ class Metric(NamedTuple):
     owner: Owner
     labels: tuple[str, ...]
     help: str
+    tagged: bool = False  # it also has each label that is carried along, as label_NAME
 
     @property
     def type(self) -> str:
@@ -35,8 +36,8 @@ class Metric(NamedTuple):
 CATALOGUE: list[Metric] = []
 
 
-def _declare(name: str, owner: Owner, labels: tuple[str, ...], help: str) -> Metric:
-    CATALOGUE.append(Metric(f"gpuledger_{name}", owner, labels, help))
+def _declare(name: str, owner: Owner, labels: tuple[str, ...], help: str, *, tagged: bool = False) -> Metric:
+    CATALOGUE.append(Metric(f"gpuledger_{name}", owner, labels, help, tagged))
     return CATALOGUE[-1]
 
 
@@ -63,6 +64,26 @@ POD_WAITING = _declare(
     (*POD, "cause"),
     "How long an unscheduled GPU pod has waited. It starts again when the pod leaves a queue.",
 )
+POD_PRIORITY = _declare("pod_priority", "cluster", POD, "The priority of a pod that is waiting.")
+POD_ALLOWANCE = _declare(
+    "pod_idle_allowance_seconds", "cluster", POD, "Only where an annotation sets one. +Inf opts out."
+)
+POD_ALLOWANCE_UNREADABLE = _declare(
+    "pod_idle_allowance_unreadable",
+    "cluster",
+    POD,
+    "1 where that annotation's value is not understood, and is ignored.",
+)
+WORKLOAD_LABELS = _declare(
+    "workload_labels",
+    "cluster",
+    _WORKLOAD,
+    "1, with the labels of its newest GPU pod or else of its namespace. Only with --carry-label.",
+    tagged=True,
+)
+NAMESPACE_LABELS = _declare(
+    "namespace_labels", "cluster", ("namespace",), "The same for each namespace that has any of them.", tagged=True
+)
 WORKLOAD_WAITING = _declare(
     "workload_waiting_seconds",
     "cluster",
@@ -81,12 +102,24 @@ WAITING_UNIT_SECONDS = _declare(
     "cluster",
     ("namespace", "resource", "cause"),
     "Units waited for, times seconds. Kueue's queues count as queued.",
+    tagged=True,
 )
 TIME_TO_SCHEDULE = _declare(
     "time_to_schedule_seconds",
     "cluster",
     ("namespace", "resource", "le"),
     "For each GPU pod that is bound, the time since it was created or left a queue.",
+)
+WAIT_VERDICTS = _declare(
+    "wait_verdicts_total",
+    "cluster",
+    ("namespace", "resource", "model", "verdict"),
+    "GPU pods that met the wait target by being bound in time, or missed it, bound or not. model is from node labels.",
+    tagged=True,
+)
+WAIT_TARGET = _declare("wait_target_seconds", "cluster", (), "That target.")
+RESERVED_UNIT_SECONDS = _declare(
+    "reserved_unit_seconds_total", "cluster", ("node", "namespace"), "Units reserved, times seconds.", tagged=True
 )
 ADMISSION_REJECTIONS = _declare(
     "admission_rejections_total",
@@ -179,12 +212,28 @@ GPU_SECONDS = _declare(
     "node",
     (*_ACCOUNT, "state"),
     "The ledger: GPU-seconds by state. Its rates on a node add up to the number of GPUs there.",
+    tagged=True,
 )
 BUSY_SECONDS = _declare(
-    "busy_seconds_total", "node", _ACCOUNT, "Held GPU-seconds weighted by utilization, capped at the share held."
+    "busy_seconds_total",
+    "node",
+    _ACCOUNT,
+    "Held GPU-seconds weighted by utilization, capped at the share held.",
+    tagged=True,
 )
 WASTED_SECONDS = _declare(
-    "wasted_seconds_total", "node", (*_ACCOUNT, "workload_kind", "workload"), "GPU-seconds in a wasting state."
+    "wasted_seconds_total",
+    "node",
+    (*_ACCOUNT, "workload_kind", "workload"),
+    "GPU-seconds in a wasting state.",
+    tagged=True,
+)
+KNOWN_UNIT_SECONDS = _declare(
+    "known_unit_seconds_total",
+    "node",
+    ("node", "namespace"),
+    "Units held in any state but unknown, times seconds. Over reserved_unit_seconds_total, it is the coverage.",
+    tagged=True,
 )
 
 SOURCE_UP = _declare("source_up", "both", _SOURCE, "1 while the input can be believed. The log says why when it is 0.")

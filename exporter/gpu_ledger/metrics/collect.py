@@ -1,5 +1,6 @@
 """From analysis results to samples."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -10,13 +11,14 @@ from gpu_ledger.analysis.reconcile import Reconciliation
 from gpu_ledger.analysis.tally import SUM, Tally
 from gpu_ledger.analysis.use import tenants
 from gpu_ledger.metrics import catalogue as m
-from gpu_ledger.model import Card, Health, Pod
+from gpu_ledger.model import Card, Health, Pod, Tags
 
 
 class Sample(NamedTuple):
     metric: m.Metric
     labels: tuple[str, ...]  # for a histogram, an empty `le` marks the sum
     value: float | None  # an unknown value gives no series
+    tags: Tags = ()
 
 
 def cluster_samples(report: ClusterReport) -> Iterator[Sample]:
@@ -25,6 +27,15 @@ def cluster_samples(report: ClusterReport) -> Iterator[Sample]:
         yield Sample(m.POD_REQUESTED, (*labels, request.pod.phase), request.units)
         if request.pod.portions and request.pod.node:
             yield Sample(m.POD_SHARED, labels, request.units)
+        if request.pod.allowance is not None:
+            unreadable = math.isnan(request.pod.allowance)
+            yield Sample(
+                m.POD_ALLOWANCE_UNREADABLE if unreadable else m.POD_ALLOWANCE,
+                labels,
+                1 if unreadable else request.pod.allowance,
+            )
+        if request.pod.scheduling:
+            yield Sample(m.POD_PRIORITY, labels, request.pod.scheduling.priority)
         if request.stuck:
             yield Sample(m.POD_STUCK, (*labels, request.stuck.state, request.stuck.reason), request.units)
     for waiting in report.waiting:
@@ -39,6 +50,10 @@ def cluster_samples(report: ClusterReport) -> Iterator[Sample]:
     for rejected in report.rejected:
         yield Sample(m.NODE_REJECTED, (rejected.node, rejected.resource), len(rejected.pods))
     yield from _tally_samples(report.tally)
+    yield from _label_samples(report)
+    yield Sample(m.WAIT_TARGET, (), report.wait_target)
+    for verdict, total in report.verdicts.totals.items():
+        yield Sample(m.WAIT_VERDICTS, verdict[:-1], total.value, verdict.tags)
     for trouble in report.troubles:
         for vendor in trouble.unadvertised:
             yield Sample(m.NODE_NOT_ADVERTISED, (trouble.node, vendor), 1)
@@ -53,9 +68,19 @@ def cluster_samples(report: ClusterReport) -> Iterator[Sample]:
         yield Sample(m.NODE_SHORTFALL, (short.node, short.resource, pod.namespace, *pod.workload), short.units)
 
 
+def _label_samples(report: ClusterReport) -> Iterator[Sample]:
+    pods = sorted((r.pod for r in report.requests if r.pod.tags), key=lambda pod: (pod.created or 0, pod.name))
+    for workload, tags in {(pod.namespace, *pod.workload): pod.tags for pod in pods}.items():
+        yield Sample(m.WORKLOAD_LABELS, workload, 1, tags)
+    for namespace, tags in report.namespace_tags.items():
+        yield Sample(m.NAMESPACE_LABELS, (namespace,), 1, tags)
+
+
 def _tally_samples(tally: Tally) -> Iterator[Sample]:
     for wait, total in tally.waiting.items():
-        yield Sample(m.WAITING_UNIT_SECONDS, wait, total.value)
+        yield Sample(m.WAITING_UNIT_SECONDS, wait[:-1], total.value, wait[-1])
+    for (node, namespace, tags), total in tally.reserved.items():
+        yield Sample(m.RESERVED_UNIT_SECONDS, (node, namespace), total.value, tags)
     for (namespace, resource, bound), total in tally.bindings.items():
         yield Sample(m.TIME_TO_SCHEDULE, (namespace, resource, "" if bound is SUM else str(bound)), total.value)
     for place, total in tally.rejections.items():
@@ -75,12 +100,15 @@ def node_samples(node: str, report: NodeReport) -> Iterator[Sample]:
     for card in report.cards:
         yield from _card_samples(node, card)
     yield from _reconciliation_samples(node, report.reconciliation)
-    for (model, namespace, state), total in report.ledger.seconds.items():
-        yield Sample(m.GPU_SECONDS, (node, model, namespace, state), total.value)
-    for (model, namespace), total in report.ledger.busy.items():
-        yield Sample(m.BUSY_SECONDS, (node, model, namespace), total.value)
-    for (model, namespace, workload), total in report.ledger.wasted.items():
-        yield Sample(m.WASTED_SECONDS, (node, model, namespace, *workload), total.value)
+    ledger = report.ledger
+    for ((model, namespace, tags), state), total in ledger.seconds.items():
+        yield Sample(m.GPU_SECONDS, (node, model, namespace, state), total.value, tags)
+    for (model, namespace, tags), total in ledger.busy.items():
+        yield Sample(m.BUSY_SECONDS, (node, model, namespace), total.value, tags)
+    for ((model, namespace, tags), workload), total in ledger.wasted.items():
+        yield Sample(m.WASTED_SECONDS, (node, model, namespace, *workload), total.value, tags)
+    for (namespace, tags), total in ledger.known.items():
+        yield Sample(m.KNOWN_UNIT_SECONDS, (node, namespace), total.value, tags)
 
 
 def _card_samples(node: str, card: Card) -> Iterator[Sample]:

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.errors import LedgerError
-from gpu_ledger.model import Cluster, Dra, Health, Node, Pod, Queued, ScaleUp
+from gpu_ledger.model import Cluster, Dra, Health, Namespace, Node, Pod, Queued, ScaleUp
 from gpu_ledger.sources.documents import read_text
 from gpu_ledger.sources.dump_formats import Object, objects
 from gpu_ledger.sources.health import Monitor
 from gpu_ledger.sources.kubernetes import dra, kueue
 from gpu_ledger.sources.kubernetes.autoscalers import decode_scale_up
-from gpu_ledger.sources.kubernetes.decode import UndecodableError, decode_node
+from gpu_ledger.sources.kubernetes.decode import UndecodableError, decode_namespace, decode_node
 from gpu_ledger.sources.kubernetes.pods import decode_pod
 
 MAX_MIB = 1024
@@ -38,6 +38,7 @@ class Dump:
     ) -> None:
         decoders: dict[tuple[str, str], Callable[[bytes], object]] = {
             ("", "Node"): decode_node,
+            ("", "Namespace"): decode_namespace,
             ("", "Pod"): partial(decode_pod, resources=resources),
             ("", "Event"): lambda raw: decode_scale_up(raw) or dra.decode_warning(raw),
             (kueue.GROUP, "Workload"): partial(kueue.decode_queued, resources=resources),
@@ -66,7 +67,14 @@ class Dump:
         self.gaps = [f"{names}: {gap}. {_ADVICE}" for gap in _gaps(nodes, pods)]
         claims, gaps = _vouched_for(dra.gather(self._all(object)), pods)
         self.gaps += [f"{names}: {gap}" for gap in gaps]
-        self._cluster = Cluster(nodes, pods, scale_ups=self._all(ScaleUp), queued=self._all(Queued), dra=claims)
+        self._cluster = Cluster(
+            nodes,
+            pods,
+            scale_ups=self._all(ScaleUp),
+            queued=self._all(Queued),
+            dra=claims,
+            namespaces=self._all(Namespace),
+        )
         self.taken = _taken(self._cluster, time.time())
         self._now = self.taken or time.time()
         self._monitor = Monitor("dump")

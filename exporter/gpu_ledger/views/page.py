@@ -16,7 +16,7 @@ from gpu_ledger.views.words import printable
 _PIPE_WIDTH = 80
 _PROSE_WIDTH = 100
 _GAP = 2
-_NUMBER = re.compile(r"[0-9]+(\.[0-9]+)?%?|\??")
+_NUMBER = re.compile(r"[0-9][0-9,]*(\.[0-9]+)?(%| \D{1,8})?|[?-]?")
 # Colour only ever repeats what the words say.
 _STATE_STYLES = {
     State.ACTIVE: "green",

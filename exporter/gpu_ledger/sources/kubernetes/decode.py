@@ -1,4 +1,4 @@
-"""From the API's JSON to our records: what all kinds share, and nodes."""
+"""From the API's JSON to our records: what all kinds share, and nodes and namespaces."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from gpu_ledger.analysis.owners import allowance_of
 from gpu_ledger.analysis.quantity import amount
-from gpu_ledger.model import Amounts, Node, Taint
+from gpu_ledger.model import Amounts, Namespace, Node, Taint
 from gpu_ledger.sources.kubernetes import schema
 
 Json = bytes | msgspec.Raw
@@ -57,6 +58,16 @@ def decode_node(raw: Json) -> Node:
         allocatable=allocatable or capacity,
         heartbeat=seconds(ready.last_heartbeat_time) if ready and ready.status == "True" else None,
     )
+
+
+def decode_namespace(raw: Json) -> Namespace:
+    with decoding("namespace", raw):
+        metadata = msgspec.json.decode(raw, type=schema.Namespace, strict=False).metadata
+    return Namespace(metadata.name, metadata.labels or {}, allowance(metadata))
+
+
+def allowance(metadata: schema.Metadata) -> float | None:
+    return allowance_of(metadata.annotations.idle_allowance if metadata.annotations else None)
 
 
 def condition(conditions: list[schema.Condition] | None, kind: str) -> schema.Condition | None:

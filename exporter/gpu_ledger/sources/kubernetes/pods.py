@@ -22,7 +22,7 @@ from gpu_ledger.model import (
     Workload,
 )
 from gpu_ledger.sources.kubernetes import schema
-from gpu_ledger.sources.kubernetes.decode import Json, amounts, condition, decoding, seconds
+from gpu_ledger.sources.kubernetes.decode import Json, allowance, amounts, condition, decoding, seconds
 
 _PODS = msgspec.json.Decoder(schema.Pod, strict=False)
 _UNBOUND = msgspec.json.Decoder(schema.UnboundPod, strict=False)
@@ -83,6 +83,8 @@ def _pod(pod: schema.Pod, scheduling: Scheduling | None, resources: GpuResources
         owner=Owner(owner.api_version.rpartition("/")[0], owner.kind, owner.name) if owner else None,
         revision=revision_of(labels),
         failure=Failure(status.reason, status.message or "") if status.phase == "Failed" and status.reason else None,
+        labels=labels,
+        allowance=allowance(metadata),
         claims=claims,
         via_claim=tuple({mapping.resource_name for mapping in extended.request_mappings}) if extended else (),
     )

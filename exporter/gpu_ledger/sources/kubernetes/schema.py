@@ -5,6 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Raw, Struct, field
 
+from gpu_ledger.analysis.owners import ALLOWANCE
 from gpu_ledger.model import SelectorTerm, Taint, Toleration
 
 Quantities = dict[str, str | int | float]
@@ -60,6 +61,7 @@ class Owner(Shape, frozen=True):
 class Annotations(Shape, frozen=True):
     mirror_of: str | None = field(default=None, name="kubernetes.io/config.mirror")
     hami_cards: str | None = field(default=None, name="hami.io/vgpu-devices-allocated")
+    idle_allowance: str | None = field(default=None, name=ALLOWANCE)
 
 
 class Metadata(Shape, frozen=True):
@@ -244,6 +246,10 @@ class Node(Shape, frozen=True):
     metadata: Metadata
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
+
+
+class Namespace(Shape, frozen=True):
+    metadata: Metadata
 
 
 class Reference(Shape, frozen=True):

@@ -14,7 +14,7 @@ from gpu_ledger.model import Cluster, Dra, Health, Pod
 from gpu_ledger.sources.health import Monitor
 from gpu_ledger.sources.kubernetes import autoscalers, dra, kueue
 from gpu_ledger.sources.kubernetes.client import Client
-from gpu_ledger.sources.kubernetes.decode import decode_node
+from gpu_ledger.sources.kubernetes.decode import decode_namespace, decode_node
 from gpu_ledger.sources.kubernetes.node_claims import NodeClaims
 from gpu_ledger.sources.kubernetes.pods import decode_pod
 from gpu_ledger.sources.kubernetes.scope import Scope
@@ -65,6 +65,7 @@ class ClusterWatch(_Watches):
             Watch(client, path, partial(kueue.decode_queued, resources=resources), optional=True)
             for path in scope.paths(f"/apis/{kueue.GROUP}/{ANY_VERSION}", "workloads")
         ]
+        self._namespaces = Watch(client, "/api/v1/namespaces", decode_namespace, optional=True)
         self._dra: list[Watch[Any]] = [
             Watch(client, path, decoder, optional=True)
             for plural, decoder, namespaced in dra.KINDS.values()
@@ -74,10 +75,10 @@ class ClusterWatch(_Watches):
             Watch(client, path, dra.decode_warning, {"fieldSelector": dra.WARNINGS}, optional=True)
             for path in (scope.paths("/api/v1", "events") if asked else ())
         ]
-        self._optional = {source: Monitor(source, quiet=asked) for source in ("events", "kueue", "dra")}
+        self._optional = {source: Monitor(source, quiet=asked) for source in ("events", "kueue", "dra", "namespaces")}
         self.optional_health: list[Health] = []
         self.problems: dict[str, str] = {}  # by source, as of the last read
-        optional: list[Watch[Any]] = [*self._events, *self._queued, *self._dra, *self._warnings]
+        optional: list[Watch[Any]] = [*self._events, *self._queued, *self._dra, *self._warnings, self._namespaces]
         super().__init__(*self._nodes, *self._pods, *optional, quiet=asked)
 
     def list_now(self, progress: Callable[[str], None]) -> None:
@@ -97,7 +98,10 @@ class ClusterWatch(_Watches):
         # After the snapshots, so that a pod deleted meanwhile is in both, and not in neither.
         departed = tuple(self._departed.popleft() for _ in range(len(self._departed)))
         complete = self._scope == Scope() and not self.problems["kubernetes"]
-        return Cluster(_records(nodes), _records(pods), complete, scale_ups, queued, departed, self._read_dra(claims))
+        self._read_optional("namespaces", [self._namespaces])
+        namespaces = self._namespaces.snapshot().records  # even if old, so that an outage cancels nobody's opt-out
+        found = scale_ups, queued, departed, self._read_dra(claims), namespaces
+        return Cluster(_records(nodes), _records(pods), complete, *found)
 
     def _read_dra(self, snapshots: Sequence[Snapshot[Any]]) -> Dra:
         """All of it or none: slices without claims would show every device as free."""

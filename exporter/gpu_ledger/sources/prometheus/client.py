@@ -1,12 +1,14 @@
-"""Instant queries to Prometheus, or to a store with its API."""
+"""Queries to Prometheus, or to a store with its API."""
 
 import base64
 import http.client
+import json
 import ssl
 import urllib.error
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from typing import Generic, TypeVar
 from urllib.parse import unquote, urlencode, urlsplit
 
 import msgspec
@@ -15,7 +17,6 @@ from gpu_ledger import __version__
 from gpu_ledger.errors import LedgerError, UsageError
 from gpu_ledger.sources.web import NoRedirects
 
-_TIMEOUT = 20
 _MAX_REPLY_MIB = 512
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _ADVICE = {
@@ -34,17 +35,32 @@ class Row(msgspec.Struct, frozen=True):
     value: tuple[float, str]  # when it was evaluated, and the number
 
 
-class _Data(msgspec.Struct):
-    result: list[Row]
+class RangeRow(msgspec.Struct, frozen=True):
+    metric: dict[str, str]
+    values: list[tuple[float, str]]
 
 
-class _Reply(msgspec.Struct):
-    data: _Data | None = None
+_Result = TypeVar("_Result")
+
+
+class _Data(msgspec.Struct, Generic[_Result]):
+    result: list[_Result]
+
+
+class _Reply(msgspec.Struct, Generic[_Result]):
+    data: _Data[_Result] | None = None
     error: str = ""
 
 
+def matchers_for(labels: Iterable[tuple[str, str]]) -> str:
+    return ",".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in labels)
+
+
 class Prometheus:
-    def __init__(self, url: str, token: str | None, basic_auth: str | None, ca: str | None, tenant: str | None) -> None:
+    def __init__(
+        self, url: str, token: str | None, basic_auth: str | None, ca: str | None, tenant: str | None, timeout: float
+    ) -> None:
+        self._timeout = timeout
         parts = urlsplit(url)
         in_url, _, host = parts.netloc.rpartition("@")
         self.url = f"{parts.scheme}://{host}{parts.path.rstrip('/')}"
@@ -66,10 +82,16 @@ class Prometheus:
         self._opener = urllib.request.build_opener(proxies, urllib.request.HTTPSHandler(context=trust), NoRedirects)
 
     def query(self, expression: str, at: float | None) -> list[Row]:
-        query: Mapping[str, object] = {"query": expression} | ({} if at is None else {"time": f"{at:.3f}"})
-        request = urllib.request.Request(f"{self.url}/api/v1/query?{urlencode(query)}", headers=self._headers)
+        return self._ask("query", {"query": expression} | ({} if at is None else {"time": f"{at:.3f}"}), _Reply[Row])
+
+    def query_range(self, expression: str, start: float, end: float, step: float) -> list[RangeRow]:
+        query = {"query": expression, "start": f"{start:.3f}", "end": f"{end:.3f}", "step": f"{step * 1000:.0f}ms"}
+        return self._ask("query_range", query, _Reply[RangeRow])
+
+    def _ask(self, path: str, query: Mapping[str, str], shape: type[_Reply[_Result]]) -> list[_Result]:
+        request = urllib.request.Request(f"{self.url}/api/v1/{path}?{urlencode(query)}", headers=self._headers)
         try:
-            with self._opener.open(request, timeout=_TIMEOUT) as response:
+            with self._opener.open(request, timeout=self._timeout) as response:
                 body = response.read(_MAX_REPLY_MIB * 2**20)
         except urllib.error.HTTPError as refusal:
             with refusal:
@@ -80,7 +102,7 @@ class Prometheus:
             advice = "Give its CA with --prometheus-ca." if untrusted else "Check --prometheus-url."
             raise PrometheusError(f"{self.url} cannot be read: {cause}. {advice}") from None
         with suppress(msgspec.MsgspecError, ValueError):
-            if data := msgspec.json.decode(body, type=_Reply).data:
+            if data := msgspec.json.decode(body, type=shape).data:
                 return data.result
         raise PrometheusError(f"{self.url} gave a reply that is cut off or not Prometheus's. {_ADVICE[404]}")
 

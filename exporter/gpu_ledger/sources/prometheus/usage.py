@@ -1,13 +1,12 @@
 """From the agents' series to what each holder and card is doing."""
 
-import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from gpu_ledger.metrics import catalogue as m
 from gpu_ledger.model import Card, Fault, Intruder, Sighting, State, Usage, Workload
-from gpu_ledger.sources.prometheus.client import Prometheus, PrometheusError
+from gpu_ledger.sources.prometheus.client import Prometheus, PrometheusError, matchers_for
 
 Series = Iterable[tuple[Mapping[str, str], float]]
 _Key = tuple[str, ...]
@@ -21,7 +20,7 @@ _FAULTS = {fault.value: fault for fault in Fault}
 
 
 def read_usage(prometheus: Prometheus, labels: Sequence[tuple[str, str]], at: float | None) -> Usage:
-    matchers = ",".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in labels)
+    matchers = matchers_for(labels)
     states = prometheus.query(f"timestamp({m.POD_STATE.name}{{{matchers}}})", at)
     if len(clusters := sorted({row.metric.get("cluster", "") for row in states})) > 1:
         raise PrometheusError(
@@ -96,7 +95,8 @@ def usage_from(states: Series, series: Callable[[m.Metric], Series]) -> Usage:
             )
         )
     healthy = {(node, name): int(count) for (node, name), count in values(m.NODE_HEALTHY, ("node", "resource")).items()}
-    return Usage(dict(sightings), dict(cards), _faults(series(m.GPU_FAULT)), _intruders(series), healthy)
+    allowances = {(labels.get("namespace", ""), labels.get("pod", "")): s for labels, s in series(m.POD_ALLOWANCE)}
+    return Usage(dict(sightings), dict(cards), _faults(series(m.GPU_FAULT)), _intruders(series), healthy, allowances)
 
 
 def _faults(series: Series) -> dict[str, dict[str, Fault]]:

@@ -1,0 +1,1 @@
+"""The recording and alert rules, for a user's settings."""

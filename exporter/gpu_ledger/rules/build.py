@@ -1,0 +1,162 @@
+"""The rule groups, from records.yaml, alerts.yaml and slo.py."""
+
+import re
+import string
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.resources import files
+from typing import Any
+
+import msgspec
+import yaml
+
+from gpu_ledger.analysis.owners import label_name
+from gpu_ledger.metrics.catalogue import HOLDING, POD
+from gpu_ledger.rules import slo
+from gpu_ledger.rules.promql import quoted, span, with_matchers
+from gpu_ledger.rules.settings import OFF, SEVERITIES, RuleSettings
+from gpu_ledger.rules.slo import Rule
+
+DASHBOARD = "gpu-ledger-overview"
+_WORKLOAD = "cluster, namespace, workload_kind, workload"
+_MEMORY = "6h"  # how long a cluster role that has gone is remembered
+_BUDGET_INTERVAL = 240  # they read the whole window, and a series goes stale after five minutes
+_IN_CLUSTER = "{{ with $labels.cluster }} in {{ . }}{{ end }}"
+# By this_… and its_…, an annotation's query finds its own alert's series. %q keeps a name from being read as PromQL.
+_SNIPPETS = {
+    "workload": _WORKLOAD,
+    "pod": ", ".join(("cluster", *POD)),
+    "holding": ", ".join(("cluster", *HOLDING)),
+    "memory": _MEMORY,
+    "this_workload": "cluster=%q, namespace=%q, workload_kind=%q, workload=%q",
+    "its_workload": "$labels.cluster $labels.namespace $labels.workload_kind $labels.workload",
+    "this_node": "cluster=%q, node=%q",
+    "its_node": "$labels.cluster $labels.node",
+    "this_scope": "cluster=%q, scope=%q, namespace=%q, model=%q",
+    "its_scope": "$labels.cluster $labels.scope $labels.namespace $labels.model",
+    "in_cluster": _IN_CLUSTER,
+    "who": "{{ $labels.workload_kind }} {{ $labels.namespace }}/{{ $labels.workload }}" + _IN_CLUSTER,
+    "where": "Node {{ $labels.node }}" + _IN_CLUSTER,
+    "whose": "The {{ $labels.scope }}{{ with or $labels.namespace $labels.model }} {{ . }}{{ end }}"
+    "{{ with $labels.cluster }} ({{ . }}){{ end }}",
+    "so_long": "{{ humanizeDuration $value }}",
+    "faults_and_failing_pods": """\
+{{- range printf `group by (gpu, fault) (gpuledger_gpu_fault{cluster=%q, node=%q})` $labels.cluster $labels.node \
+| query | sortByLabel "gpu" }}
+- card {{ or .Labels.gpu "unnamed" }}: {{ .Labels.fault }}
+{{- end }}
+{{- range printf `group by (namespace, pod, reason) (gpuledger_system_pod_failing{cluster=%q, node=%q})` \
+$labels.cluster $labels.node | query | sortByLabel "pod" }}
+- pod {{ .Labels.namespace }}/{{ .Labels.pod }} is failing: {{ .Labels.reason }}
+{{- end }}""",
+}
+
+
+class _Template(string.Template):
+    delimiter = "@"
+
+
+def rule_groups(settings: RuleSettings, idle_allowance: float, carried: Sequence[str]) -> dict[str, Any]:
+    numbers = {name: value for name, value in msgspec.structs.asdict(settings).items() if name.endswith("_for")}
+    values = _SNIPPETS | {
+        **{name: f"{seconds:.12g}" for name, seconds in numbers.items()},
+        "idle_allowance": f"{idle_allowance:.12g}",
+        "bridge": span(settings.bridge),
+        "bridge_seconds": f"{settings.bridge:.12g}",
+        "rule_interval": span(settings.rule_interval),
+        "min_priority": str(settings.min_priority),
+        "agent_resources": quoted(settings.agent_resources),
+        **{f"{name}_burning": slo.burning(name, settings) for name in slo.BURNS},
+        **{f"{name}_percent": f"{100 * share:g}%" for name, share in slo.objectives(settings).items()},
+    }
+    labels = [label_name(key) for key in carried]
+    alerts = [rule for spec in _load("alerts.yaml", values) for rule in _alert_rules(spec, settings, labels)]
+    groups = {
+        "gpu-ledger": (settings.rule_interval, [*_load("records.yaml", values), *_label_rules(labels), *alerts]),
+        "gpu-ledger-slo": (settings.rule_interval, [*slo.rates(settings), *slo.burn_rates(settings)]),
+        "gpu-ledger-budget": (max(settings.rule_interval, _BUDGET_INTERVAL), list(slo.budgets(settings))),
+    }
+    return {
+        "groups": [
+            {"name": name, "interval": span(interval), "rules": [_narrowed(rule, settings) for rule in rules]}
+            for name, (interval, rules) in groups.items()
+        ]
+    }
+
+
+def _load(name: str, values: Mapping[str, str]) -> list[Rule]:
+    """Filled in after parsing, so that no setting can change the structure."""
+    return [
+        {
+            key: _Template(text).substitute(values).strip() if isinstance(text, str) else text
+            for key, text in entry.items()
+        }
+        for entry in yaml.safe_load(files(__package__).joinpath(name).read_text())
+    ]
+
+
+def _alert_rules(spec: Rule, settings: RuleSettings, labels: Sequence[str]) -> Iterator[Rule]:
+    """Prometheus's own `for` starts again at one missed scrape. So the time at which a condition began is recorded
+    while it holds, and is carried over any gap that is shorter than the bridge."""
+    name, by, bridge = spec["alert"], spec["by"], span(settings.bridge)
+    severities = SEVERITIES | dict(settings.severity or ())
+    stages = [(severities[name], spec.get("for", "0"))]
+    stages += [(severities[f"{name}/later"], spec["later"])] if "later" in spec else []
+    if len({severity for severity, _ in stages}) < len(stages):
+        stages.pop()  # two alerts with the same labels would be one
+    if all(severity == OFF for severity, _ in stages):
+        return
+
+    now, since = f"gpuledger:{spec['id']}:now", f"gpuledger:{spec['id']}:since"
+    yield {"record": now, "expr": spec["when"]}
+    if settings.ignore_namespace and "namespace" in by:
+        ignored = "|".join(re.escape(pattern).replace(r"\*", ".*") for pattern in settings.ignore_namespace)
+        now += f'{{namespace!~{quoted(ignored)}}} or {now}{{namespace=""}}'
+    began = f"last_over_time({since}[{bridge}])"
+    restarted = f" unless max_over_time({spec['restart']}[{bridge}]) > {began}" if "restart" in spec else ""
+    yield {"record": since, "expr": f"({began}{restarted}) and ({now}) or time() + 0 * ({now})"}
+
+    variables = "&".join(f'var-{label}={{{{ or $labels.{label} "$__all" | urlquery }}}}' for label in _variables(by))
+    for severity, held_for in stages:
+        if severity != OFF:
+            yield {
+                "alert": name,
+                "expr": _with_labels(f"round(time() - {since}) >= {held_for}", by, labels),
+                "keep_firing_for": bridge,
+                "labels": {"severity": severity, **spec.get("labels", {})},
+                "annotations": {
+                    "summary": spec["summary"],
+                    "description": spec["description"],
+                    "runbook_url": f"{settings.runbook_url.rstrip('/')}/{name}.md",
+                    "dashboard_url": f"{(settings.grafana_url or '').rstrip('/')}/d/{DASHBOARD}?{variables}",
+                },
+            }
+
+
+def _variables(by: str) -> list[str]:
+    return [label for label in ("cluster", "namespace", "node", "model") if label in by.split(", ")]
+
+
+def _label_rules(labels: Sequence[str]) -> Iterator[Rule]:
+    for name, by in (("workload_labels", _WORKLOAD), ("namespace_labels", "cluster, namespace")) if labels else ():
+        now, lately = (
+            f"topk by ({by}) (1, group by ({by}, {', '.join(labels)}) ({series}))"
+            for series in (f"gpuledger_{name}", f"last_over_time(gpuledger_{name}[{_MEMORY}])")
+        )
+        yield {"record": f"gpuledger:{name}", "expr": f"{now} or on ({by}) {lately}"}
+
+
+def _with_labels(expr: str, by: str, labels: Sequence[str]) -> str:
+    """The workload's, or else its namespace's, or else none."""
+    if not labels or "namespace" not in by:
+        return expr
+    sources = [("workload_labels", _WORKLOAD)] * (by == _WORKLOAD) + [("namespace_labels", "cluster, namespace")]
+    joined = (f"({expr}) * on ({on}) group_left ({', '.join(labels)}) gpuledger:{name}" for name, on in sources)
+    return f"\nor on ({by}) ".join((*joined, expr))
+
+
+def _narrowed(rule: Rule, settings: RuleSettings) -> Rule:
+    rule = rule | {"expr": with_matchers(rule["expr"], settings.match or ())}
+    if "annotations" in rule:
+        description = with_matchers(rule["annotations"]["description"], settings.match or ())
+        rule["annotations"] = rule["annotations"] | {"description": description}
+    return rule

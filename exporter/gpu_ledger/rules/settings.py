@@ -1,0 +1,49 @@
+"""What a user can set. The defaults are with the flags, in cli/options.py."""
+
+from msgspec import Struct
+
+OFF = "off"
+SEVERITIES = {
+    "GPUWasteBlocksScheduling": "critical",
+    "GPUSchedulingFailing": "warning",
+    "GPUSchedulingFailing/later": "critical",
+    "GPUNodeFaultBlocksScheduling": "none",
+    "GPUReservedButIdle": "warning",
+    "GPUHeldByFailingPod": "warning",
+    "GPUNotAdvertised": "warning",
+    "GPUUnhealthy": "warning",
+    "GPUAdmissionFailing": "warning",
+    "GPUUsedWithoutReservation": "warning",
+    "GPUUtilizationBudgetBurn": "warning",
+    "GPUWaitBudgetBurn": "warning",
+    "GPULedgerBlind": "warning",
+}
+SCOPES = ("cluster", "namespace", "model")
+
+
+class RuleSettings(Struct, frozen=True):
+    """Durations are in seconds."""
+
+    rule_interval: float
+    bridge: float
+    blocked_for: float
+    stuck_for: float
+    waiting_warning_for: float
+    waiting_critical_for: float
+    not_advertised_for: float
+    unhealthy_for: float
+    rejecting_for: float
+    unreserved_for: float
+    blind_for: float
+    min_priority: int
+    agent_resources: str
+    use_objective: float
+    wait_objective: float
+    slo_window: float
+    runbook_url: str
+    grafana_url: str | None
+    severity: tuple[tuple[str, str], ...] | None
+    match: tuple[tuple[str, str, str], ...] | None
+    ignore_namespace: tuple[str, ...] | None
+    burn_scope: tuple[str, ...]
+    rule_label: tuple[tuple[str, str], ...] | None

@@ -1,0 +1,173 @@
+"""What the counters gained over a period."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from gpu_ledger.metrics import catalogue as m
+from gpu_ledger.model import Booking, History
+from gpu_ledger.sources.prometheus.client import Prometheus, PrometheusError, matchers_for
+
+_HOUR, _DAY = 3600, 86400
+_MOST_SLICES = 92
+_MOST_POINTS = 2000
+_RATE_WINDOW = 900
+_Labels = Mapping[str, str]
+_Points = Mapping[int, float]  # by the number of the step
+
+
+class _Reader:
+    def __init__(
+        self, prometheus: Prometheus, labels: Sequence[tuple[str, str]], start: float, end: float, by: str
+    ) -> None:
+        self._prometheus, self._matchers = prometheus, matchers_for(labels)
+        self._start, self._end, self._by = start, end, by
+        self._keys = ", ".join(dict.fromkeys(("cluster", "namespace", by)))
+        self._of_namespace: dict[tuple[str, str], str] = {}
+        length = end - start
+        self.slices = min(math.ceil(length / (_DAY if length > 2 * _DAY else _HOUR)), _MOST_SLICES)
+        self.steps = min(math.ceil(length / 60), _MOST_POINTS)
+
+    def series(self, metric: m.Metric, window: float, *matchers: str) -> str:
+        return (
+            f"{metric.name}{{{','.join(filter(None, (self._matchers, *matchers)))}}}[{max(round(window * 1000), 1)}ms]"
+        )
+
+    def over_time(self, expression: Callable[[float], str], steps: int) -> list[tuple[_Labels, _Points]]:
+        """At the start, and at the end of each step. `expression` is given a step's length."""
+        step = math.floor((self._end - self._start) / steps * 1000) / 1000
+        rows = self._prometheus.query_range(expression(step), self._start, self._end, step)
+        found = [(row.metric, {round((at - self._start) / step): float(v) for at, v in row.values}) for row in rows]
+        return [(labels, {n: v for n, v in points.items() if math.isfinite(v)}) for labels, points in found]
+
+    def steps_with_data(self, *matchers: str) -> set[int]:
+        rows = self.over_time(
+            lambda step: f"count(count_over_time({self.series(m.SOURCE_UP, max(step, 300), *matchers)}))", self.steps
+        )
+        return {step for _, points in rows for step in points}
+
+    def read_namespaces(self) -> None:
+        if self._by != "namespace":
+            rows = self.over_time(
+                lambda s: f"group by ({self._keys}) (count_over_time({self.series(m.NAMESPACE_LABELS, s)}))",
+                self.slices,
+            )
+            for labels, _ in sorted(rows, key=lambda row: max(row[1], default=0)):  # the latest wins
+                self._of_namespace[labels.get("cluster", ""), labels.get("namespace", "")] = labels.get(self._by, "")
+
+    def booking(self, what: str, labels: _Labels, amount: float, detail: str = "", index: int = -1) -> Booking:
+        cluster, namespace = labels.get("cluster", ""), labels.get("namespace", "")
+        group = labels.get(self._by) or self._of_namespace.get((cluster, namespace), "")
+        model, workload = labels.get("model", ""), labels.get("workload", "")
+        return Booking(what, cluster, namespace, group, model, labels.get(detail, ""), workload, amount, index)
+
+    def ledger(self, index: int) -> Iterator[Booking]:
+        """A node has one agent at a time, so its series are added up across restarts."""
+        length = (self._end - self._start) / self.slices
+        for what, metric, detail, more in (
+            ("gpu", m.GPU_SECONDS, "state", ", state"),
+            ("busy", m.BUSY_SECONDS, "", ""),
+            ("wasted", m.WASTED_SECONDS, "workload_kind", ", workload_kind, workload"),
+        ):
+            query = f"sum by ({self._keys}, model{more}) (increase({self.series(metric, length)})) > 0"
+            for row in self._prometheus.query(query, self._start + (index + 1) * length):
+                yield self.booking(what, row.metric, float(row.value[1]), detail, index)
+
+    def coverage(self) -> Iterator[Booking]:
+        """Both sides in short steps, so that a gap in scraping is left out of both, and replicas can be averaged."""
+        length, by = self._end - self._start, f"{self._keys}, node"
+        steps = max(min(int(length // _RATE_WINDOW), _MOST_POINTS), 1)
+        info = f"last_over_time({self.series(m.GPU_INFO, length)} @ {self._end:.3f})"
+        models = f"topk by (cluster, node) (1, group by (cluster, node, model) ({info}))"
+        for what, metric, across in (
+            ("known", m.KNOWN_UNIT_SECONDS, "sum"),
+            ("reserved", m.RESERVED_UNIT_SECONDS, "avg"),
+        ):
+
+            def query(step: float, metric: m.Metric = metric, across: str = across) -> str:
+                gained = f"{across} by ({by}) (sum by ({by}, instance) (increase({self.series(metric, step)})))"
+                joined = f"{gained} * on (cluster, node) group_left (model) {models} or on (cluster, node) {gained}"
+                return f"sum by ({self._keys}, model) ({joined})"
+
+            for labels, points in self.over_time(query, steps):
+                yield self.booking(what, labels, sum(value for step, value in points.items() if step))
+
+    def events(self, what: str, metric: m.Metric, detail: str, watched: set[int]) -> Iterator[Booking]:
+        """Exactly, since increase() estimates, and a namespace may have only a few pods."""
+        replicas: defaultdict[frozenset[tuple[str, str]], list[_Points]] = defaultdict(list)
+        for labels, points in self.over_time(lambda step: f"last_over_time({self.series(metric, step)})", self.steps):
+            own = (
+                item
+                for item in labels.items()
+                if item[0] in ("cluster", *metric.labels) or item[0].startswith("label_")
+            )
+            replicas[frozenset(own)].append(points)
+        for key, series in replicas.items():
+            yield self.booking(what, dict(key), gain(series, watched), detail)
+
+    def late_already(self, step: int, target: float) -> Iterator[Booking]:
+        """Pods that were past the target when the data begins, which no counter gains within the period."""
+        at = self._start + (self._end - self._start) * step / self.steps
+        waits = self.series(m.POD_WAITING, 0, 'cause!="queued"').rpartition("[")[0]
+        query = f"count by (cluster, namespace) (max by (cluster, namespace, pod) ({waits}) > {target:.12g})"
+        for row in self._prometheus.query(query, at):
+            yield self.booking("verdict", row.metric | {"verdict": "missed"}, float(row.value[1]), "verdict")
+
+    def targets(self) -> list[float]:
+        rows = self.over_time(lambda step: f"last_over_time({self.series(m.WAIT_TARGET, step)})", self.slices)
+        return sorted({value for _, points in rows for value in points.values()})
+
+
+def gain(replicas: Sequence[_Points], watched: set[int]) -> float:
+    """Of one counter that several processes export, at once or in turn. It follows one for as long as that lasts.
+
+    A series' first value counts when it is new: when the step before was watched, and did not have it.
+    """
+    total, reached = 0.0, -1
+    series = [points for points in replicas if points]
+    while ahead := [points for points in series if max(points) > reached]:
+        followed = min(ahead, key=lambda points: (max(min(points), reached), -max(points)))
+        steps = sorted(followed)
+        before = [step for step in steps if step <= reached]
+        last = followed[before[-1]] if before else 0 if steps[0] - 1 in watched else followed[steps[0]]
+        for step in steps[len(before) :]:
+            total += followed[step] - last if followed[step] >= last else followed[step]
+            last = followed[step]
+        reached = steps[-1]
+    return total
+
+
+def read_history(
+    prometheus: Prometheus,
+    labels: Sequence[tuple[str, str]],
+    start: float,
+    end: float,
+    by: str,
+    progress: Callable[[str], None],
+) -> History:
+    """`by` is the label to group by: namespace, or one that is carried along."""
+    reader = _Reader(prometheus, labels, start, end, by)
+    try:
+        progress("asking Prometheus what it holds")
+        scraped, watched = reader.steps_with_data() - {0}, reader.steps_with_data('role="cluster"')
+        if not scraped:
+            raise PrometheusError(
+                f"{prometheus.url} has no series of GPU Ledger's in that period. Check that it scrapes the exporters."
+            )
+        reader.read_namespaces()
+        bookings: list[Booking] = []
+        for index in range(reader.slices):
+            progress(f"reading the ledger: part {index + 1} of {reader.slices}")
+            bookings += reader.ledger(index)
+        progress("reading coverage and waits")
+        bookings += reader.coverage()
+        bookings += reader.events("verdict", m.WAIT_VERDICTS, "verdict", watched)
+        bookings += reader.events("waited", m.WAITING_UNIT_SECONDS, "cause", watched)
+        targets = reader.targets()
+        if watched and targets:
+            bookings += reader.late_already(min(watched), targets[-1])
+    except ValueError:
+        raise PrometheusError(f"{prometheus.url} gave a value that is not a number.") from None
+    first = start + (end - start) * (min(scraped) - 1) / reader.steps
+    held, cluster_role = len(scraped) / reader.steps, len(watched - {0}) / len(scraped)
+    return History(start, end, reader.slices, tuple(bookings), first, held, cluster_role, tuple(targets))

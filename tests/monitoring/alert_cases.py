@@ -1,0 +1,514 @@
+"""Stories in series, each with exactly the alerts that it must give, and from which minute to which."""
+
+from tests.rig.rules import Case, Series
+
+GPU = "nvidia.com/gpu"
+WEB, MODEL, NOTEBOOK = (
+    f"namespace={namespace} workload_kind=Deployment workload={name}"
+    for namespace, name in (("serving", "web"), ("ml", "model"), ("lab", "notebook"))
+)
+PAGE, WAITING, FAILING, IDLE = (
+    f"GPUWasteBlocksScheduling {WEB}",
+    f"GPUSchedulingFailing {WEB}",
+    f"GPUHeldByFailingPod {MODEL}",
+    f"GPUReservedButIdle {NOTEBOOK}",
+)
+ALWAYS = ((0, 10**6),)
+DAY = 1440
+
+
+def pod(workload, number=0, node="a", **more):
+    labels = dict(pair.split("=") for pair in workload.split())
+    return labels | {"pod": f"{labels['workload']}-{number}", "node": node, "resource": GPU} | more
+
+
+def up(*spans):
+    return Series("source_up", {"role": "cluster", "source": "kubernetes"}, 1, spans or ALWAYS)
+
+
+def agent(value=1, *spans, source="nvml"):
+    return Series("source_up", {"role": "node", "node": "a", "source": source}, value, spans or ALWAYS)
+
+
+def requested(workload, *spans, units=1, **where):
+    return Series("pod_requested_units", pod(workload, **where), units, spans or ALWAYS)
+
+
+def stuck(*spans, workload=MODEL, reason="CrashLoopBackOff", **where):
+    return Series("pod_stuck_units", pod(workload, state="failing", reason=reason, **where), 1, spans or ALWAYS)
+
+
+def short(units=1, *spans, node="a", resource=GPU):
+    waiting = {"waiting_namespace": "serving", "waiting_workload_kind": "Deployment", "waiting_workload": "web"}
+    return Series("node_shortfall_units", {"node": node, "resource": resource} | waiting, units, spans or ALWAYS)
+
+
+def waiting(*spans, cause="exhausted", number=9, priority=0):
+    labels, spans = pod(WEB, number, ""), spans or ALWAYS
+    return [
+        Series("pod_waiting_seconds", labels | {"cause": cause}, lambda minute: 60 * minute, spans),
+        Series("pod_requested_units", labels, 1, spans),
+        Series("pod_priority", labels, priority, spans),
+    ]
+
+
+def state(name, *spans, workload=NOTEBOOK, gpu="GPU-0", **where):
+    return Series("pod_gpu_state", pod(workload, gpu=gpu, state=name, **where), 1, spans or ALWAYS)
+
+
+def idle(*spans, since=-55, workload=NOTEBOOK, seconds=None, **where):
+    """Past an hour from minute 6."""
+    clock = seconds or (lambda minute: 60 * (minute - since))
+    return [
+        Series("pod_idle_seconds", pod(workload, gpu="GPU-0", **where), clock, spans or ALWAYS),
+        state("idle_loaded", *spans, workload=workload, **where),
+    ]
+
+
+def allowance(seconds, *spans, workload=NOTEBOOK):
+    return Series("pod_idle_allowance_seconds", pod(workload), seconds, spans or ALWAYS)
+
+
+def on_node(metric, value=1, *spans, **labels):
+    return Series(metric, {"node": "a"} | labels, value, spans or ALWAYS)
+
+
+def offers(allocatable, capacity=4):
+    return [
+        on_node("node_capacity_units", capacity, resource=GPU),
+        on_node("node_allocatable_units", allocatable, resource=GPU),
+    ]
+
+
+def story(name, *series, **more):
+    flat = [one for found in series for one in (found if isinstance(found, list) else [found])]
+    watched = any(one.labels.get("role") == "cluster" for one in flat)
+    return Case(name, flat if watched else [up(), *flat], **more)
+
+
+def counter(metric, per_minute, **labels):
+    """`per_minute` is a function of the minute, looked at every fourth."""
+    totals = [0]
+    for minute in range(0, 5 * DAY, 4):
+        totals.append(totals[-1] + 4 * per_minute(minute))
+    return Series(metric, labels, lambda minute: totals[minute // 4])
+
+
+def ledger(use, node="a", namespace="ml", model="L4"):
+    """One GPU, reserved all the time."""
+    labels = {"node": node, "namespace": namespace, "model": model}
+    return [
+        counter("gpu_seconds_total", lambda minute: 60 * use(minute), state="active", **labels),
+        counter("gpu_seconds_total", lambda minute: 60 - 60 * use(minute), state="idle_loaded", **labels),
+    ]
+
+
+def verdicts(met, missed):
+    """Pods a minute."""
+    return [
+        counter("wait_verdicts_total", rate, namespace="ml", model="L4", verdict=name)
+        for name, rate in (("met", met), ("missed", missed))
+    ]
+
+
+def slo(name, *series, flags=None, **more):
+    return story(name, *series, slo=True, step=4, flags={"bridge": "8m"} | (flags or {}), **more)
+
+
+RESTART = ((0, 7), (11, 19), (23, 40))  # three missed scrapes while pending, and three while firing
+HOLDS = requested(NOTEBOOK)
+WASTE = [
+    story(
+        "a crash-looper keeps a workload out, with no agent at all, until it is gone",
+        short(1, (0, 19)),
+        stuck((0, 19)),
+        fires={PAGE: (3, 24), FAILING: (15, 24)},
+        says={
+            (PAGE, 4): "Deployment serving/web has been waiting for GPUs that are held and not used, for 4m 0s.\n"
+            "On node a, freeing 1 nvidia.com/gpu makes room:\n"
+            "- pod ml/model-0 of Deployment model holds 1: failing (CrashLoopBackOff)\n"
+            "Fix or scale down a holder's owner: a deleted pod comes back if it has one.",
+            (FAILING, 16): "Deployment ml/model has had stuck pods for 16m 0s, which hold 1 GPU unit(s).\n"
+            "- pod model-0 on a: failing (CrashLoopBackOff)",
+        },
+    ),
+    story(
+        "missed scrapes and an exporter restart",
+        up(*RESTART),
+        short(1, (0, 1), *RESTART[1:]),
+        stuck(*RESTART),
+        fires={PAGE: (14, 40), FAILING: (15, 40)},
+    ),
+    story("one missed scrape before the page", short(1, (0, 1), (3, 10)), stuck((0, 10)), fires={PAGE: (3, 15)}),
+    story(
+        "a crash loop changes state, and its pod is replaced",
+        short(),
+        stuck((0, 5), (9, 12)),
+        stuck((6, 7), reason="RunContainerError"),
+        stuck((16, 25), (29, 40), number=1),
+        fires={PAGE: (3, 40), FAILING: (16, 40)},
+    ),
+    story("an image pull that fails twice and then works", short(1, (0, 2)), stuck((0, 2), reason="ErrImagePull")),
+    story(
+        "a slow image pull, and a model that loads",
+        short(),
+        HOLDS,
+        state("starting", (0, 29)),
+        idle((30, 40), since=30),
+    ),
+    story("a checkpoint of 55 minutes", short(), HOLDS, idle((0, 55), since=0), state("active", (56, 70)), end=70),
+    story("bursty inference", short(), HOLDS, idle(seconds=lambda minute: 60 * (minute % 50)), end=160),
+    story(
+        "an idle holder counts once it is past its allowance",
+        short(),
+        HOLDS,
+        idle(),
+        on_node("pod_allocated_gpus", 0.25, **pod(NOTEBOOK, gpu="GPU-0")),
+        Series("pod_idle_allowance_unreadable", pod(NOTEBOOK)),
+        fires={IDLE: (6, 40), PAGE: (9, 40)},
+        says={
+            (IDLE, 6): "Deployment lab/notebook holds 0.25 GPU(s) that it has not used within its allowance.\n"
+            "- pod notebook-0 on a, GPU-0: idle for 1h 1m 0s\n"
+            "Its annotation gpu-ledger/idle-allowance cannot be read. Give a duration such as 4h, or never."
+        },
+    ),
+    story("an idle ticket outlasts a restart of the agent", HOLDS, idle(*RESTART), fires={IDLE: (6, 40)}),
+    story(
+        "200 idle replicas make one alert", *(idle(number=number) for number in range(200)), fires={IDLE: (6, 8)}, end=8
+    ),
+    story("a longer allowance", short(), HOLDS, idle(), allowance(80 * 60), fires={IDLE: (26, 40), PAGE: (29, 40)}),
+    story("a shorter allowance", HOLDS, idle(since=0), allowance(600), fires={IDLE: (11, 40)}),
+    story("an opt-out", short(), HOLDS, idle(), allowance("Inf")),
+    story(
+        "an opt-out is not reclaimed even when stuck",
+        short(),
+        stuck(),
+        allowance("Inf", workload=MODEL),
+        fires={FAILING: (15, 40)},
+    ),
+    story(
+        "an opt-out holds while the cluster role is away",
+        up((0, 3), (14, 40)),
+        requested(NOTEBOOK, (0, 3)),
+        allowance("Inf", (0, 3)),
+        idle(),
+    ),
+    story("an opt-out is taken away", HOLDS, idle(), allowance("Inf", (0, 19)), fires={IDLE: (20, 40)}),
+    story(
+        "two holders cover a shortfall of two",
+        short(2),
+        stuck(),
+        HOLDS,
+        idle(),
+        fires={IDLE: (6, 14), PAGE: (9, 14)},
+        end=14,
+    ),
+    story("one does not", short(2), stuck(), stuck(reason="RunContainerError"), end=14),
+    story(
+        "waste on another node, or of another resource", short(node="b"), short(resource="amd.com/gpu"), stuck(), end=14
+    ),
+    *(
+        story(
+            f"one of its two GPUs is {other}",
+            short(),
+            requested(NOTEBOOK, units=2),
+            idle(),
+            state(other, gpu="GPU-1"),
+            fires={IDLE: (6, 40)} | page,
+        )
+        for other, page in (("active", {}), ("unknown", {}), ("init_only", {PAGE: (9, 40)}))
+    ),
+    story("the agent dies, however idle the holder last was", short(), HOLDS, idle((0, 6)), fires={IDLE: (6, 11)}),
+    story("a pod that looks stuck is seen working", short(), stuck(), state("active", workload=MODEL), end=14),
+    story("a pod that shares its claim", short(), stuck(), Series("pod_shared_units", pod(MODEL)), end=14),
+    story(
+        "the idle pod is the waiting workload's own",
+        short(),
+        requested(WEB),
+        idle(workload=WEB),
+        fires={f"GPUReservedButIdle {WEB}": (6, 40)},
+    ),
+    story(
+        "its own failing pod counts, and two nodes make one alert",
+        short(),
+        short(node="b"),
+        stuck(workload=WEB),
+        stuck(node="b"),
+        fires={PAGE: (3, 14)},
+        end=14,
+    ),
+    story(
+        "labels for routing come from the workload, or else its namespace, and outlast the cluster role",
+        short(),
+        stuck(),
+        idle(),
+        Series(
+            "workload_labels",
+            {key: pod(WEB)[key] for key in ("namespace", "workload_kind", "workload")} | {"label_team": "search"},
+            1,
+            ((0, 2),),
+        ),
+        Series("namespace_labels", {"namespace": "serving", "label_team": "platform"}),
+        Series("namespace_labels", {"namespace": "ml", "label_team": "labs"}),
+        flags={"carry_label": ["team"]},
+        fires={f"{PAGE} label_team=search": (3, 40), f"{FAILING} label_team=labs": (15, 40), IDLE: (6, 40)},
+    ),
+    story(
+        "settings: times, severities, ignored namespaces and matchers",
+        short(),
+        stuck(),
+        idle(),
+        stuck(workload=WEB, node="b", job="`%s{other}"),
+        flags={
+            "blocked_for": "10m",
+            "severity": ["GPUWasteBlocksScheduling=P1", "GPUReservedButIdle=off"],
+            "ignore_namespace": ["m*"],
+            "match": ["job!=`%s{other}"],
+        },
+        fires={f"{PAGE} severity=P1": (10, 40)},
+    ),
+]
+FAULT = f"GPUNodeFaultBlocksScheduling {WEB}"
+WAITS = [
+    story(
+        "a warning, and then critical too",
+        waiting(),
+        waiting(number=8),
+        fires={WAITING: (15, 70), f"{WAITING} severity=critical": (60, 70)},
+        says={
+            (
+                WAITING,
+                20,
+            ): "Deployment serving/web has had GPU pods that cannot be scheduled, and none bound, for 20m 0s.\n"
+            "- waiting for 2 nvidia.com/gpu in all, cause: exhausted"
+        },
+        end=70,
+    ),
+    story(
+        "its pod is replaced and the cause changes, beside a replica bound long ago, through a restart",
+        up(*RESTART),
+        requested(WEB, *RESTART),
+        waiting((0, 7)),
+        waiting(*RESTART[1:], cause="fragmented", number=8),
+        fires={WAITING: (15, 40)},
+    ),
+    story(
+        "a rolling update binds a pod every ten minutes",
+        waiting(),
+        *(requested(WEB, (10 * n, 99), number=n) for n in range(4)),
+    ),
+    story("a rolling update stalls", waiting(), requested(WEB, (10, 99)), fires={WAITING: (25, 40)}),
+    story(
+        "jobs that each wait eight minutes, one after another",
+        *(waiting((10 * n, 10 * n + 7), number=n) for n in range(4)),
+        *(requested(WEB, (10 * n + 8, 10 * n + 9), number=n) for n in range(4)),
+    ),
+    story(
+        "a short wait for the autoscaler, and its node joining",
+        waiting((0, 5), cause="provisioning"),
+        waiting((6, 12), cause="not_advertised")[:1],
+    ),
+    story("work that a queue holds on purpose", waiting(cause="queued"), end=70),
+    story("a priority below the limit", waiting(priority=99), flags={"min_priority": "100"}),
+    story("a priority at the limit", waiting(priority=100), flags={"min_priority": "100"}, fires={WAITING: (15, 40)}),
+    story(
+        "a lost device plugin is known as such before the workload's own alert",
+        waiting(cause="unhealthy"),
+        fires={FAULT: (10, 40), WAITING: (15, 40)},
+    ),
+    story(
+        "but not while some of its pods wait for another reason",
+        waiting(cause="unhealthy"),
+        waiting(number=8),
+        fires={WAITING: (15, 40)},
+    ),
+]
+LABELLED = {"vendor": "nvidia"}
+REJECTING = f"GPUAdmissionFailing node=a resource={GPU}"
+BLIND = "GPULedgerBlind problem="
+NODES = [
+    story(
+        "a labelled node offers nothing",
+        on_node("node_not_advertised", 1, *RESTART, **LABELLED),
+        on_node("system_pod_failing", namespace="nos", pod="gpu-agent", reason="CrashLoopBackOff"),
+        fires={"GPUNotAdvertised node=a": (23, 40)},
+        says={
+            (
+                "GPUNotAdvertised node=a",
+                25,
+            ): "Node a has had GPUs that no device plugin or DRA driver offers, for 25m 0s.\n"
+            "- its labels show nvidia GPUs\n- pod nos/gpu-agent is failing: CrashLoopBackOff"
+        },
+    ),
+    story(
+        "a card with no driver",
+        on_node("gpu_fault", gpu="0000:41:00.0", fault="no_driver"),
+        fires={"GPUNotAdvertised node=a": (20, 40)},
+    ),
+    story(
+        "a node joins and takes 14 minutes to install its driver",
+        on_node("node_not_advertised", 1, (0, 16), **LABELLED),
+        agent(lambda minute: int(minute > 15), (2, 40)),
+        offers(lambda minute: 4 * (minute > 16), lambda minute: 4 * (minute > 16)),
+    ),
+    story("a plugin restarts", agent(), offers(lambda minute: 0 if 10 <= minute <= 13 else 4)),
+    story(
+        "an unhealthy card gives one alert, not two",
+        agent(),
+        offers(3),
+        on_node("gpu_fault", gpu="GPU-1", fault="not_offered"),
+        fires={"GPUUnhealthy node=a": (5, 40)},
+        says={
+            ("GPUUnhealthy node=a", 5): "Node a has had GPUs that are unhealthy or lost, for 5m 0s.\n"
+            "- 1 nvidia.com/gpu in its capacity and not allocatable\n- card GPU-1: not_offered"
+        },
+    ),
+    story(
+        "a card falls off the bus unnoticed",
+        agent(),
+        offers(4),
+        on_node("gpu_fault", gpu="GPU-1", fault="lost"),
+        fires={"GPUUnhealthy node=a": (5, 40)},
+    ),
+    story(
+        "the kubelet rejects a pod every three minutes, and then stops",
+        on_node("admission_rejections_total", lambda minute: min(minute, 21) // 3, resource=GPU),
+        fires={REJECTING: (11, 30)},
+    ),
+    story(
+        "one burst of rejections after a reboot",
+        agent(),
+        offers(4),
+        on_node("admission_rejections_total", lambda minute: 4 * (minute > 2), resource=GPU),
+        on_node("node_rejected_pods", 4, resource=GPU),
+        on_node("node_healthy_units", 4, resource=GPU),
+    ),
+    story(
+        "one rejection, and the node goes on offering what the kubelet lacks",
+        agent(),
+        offers(4),
+        on_node("node_rejected_pods", resource=GPU),
+        on_node("node_healthy_units", 0, resource=GPU),
+        on_node("gpu_info", gpu="GPU-0", model="L4"),
+        fires={REJECTING: (8, 40)},
+        says={
+            (REJECTING, 8): "Node a has been refusing nvidia.com/gpu to pods for 8m 0s.\n"
+            "- the node offers 4\n- the kubelet has 0 healthy\n- card GPU-0: L4"
+        },
+    ),
+    story(
+        "a workload on two nodes and a host process use cards that they do not hold, and a visitor is let be",
+        *(
+            Series("gpu_unreserved_processes", pod(MODEL, number, node, gpu="GPU-1"))
+            for number, node in enumerate("bc")
+        ),
+        on_node("gpu_unreserved_processes", gpu="GPU-2", process="ollama"),
+        Series("gpu_unreserved_processes", {"node": "d", "gpu": "GPU-3", "process": "gpu_burn"}, 1, ((0, 12),)),
+        fires={
+            f"GPUUsedWithoutReservation {MODEL} user=pod": (15, 40),
+            "GPUUsedWithoutReservation node=a user=host": (15, 40),
+        },
+    ),
+    story(
+        "a source is down",
+        agent(0),
+        agent(source="kubelet"),
+        fires={f"{BLIND}source_down role=node node=a source=nvml": (15, 40)},
+        says={
+            (
+                f"{BLIND}source_down role=node node=a source=nvml",
+                15,
+            ): "The node role on a has not been able to read its "
+            "source nvml for 15m 0s. Its log says why, and what to do."
+        },
+    ),
+    story(
+        "a GPU node has no agent, and other nodes need none",
+        offers(1, 1),
+        Series("node_capacity_units", {"node": "emptied", "resource": GPU}, 0),
+        Series("node_capacity_units", {"node": "gaudi", "resource": "habana.ai/gaudi"}, 8),
+        Series("node_capacity_units", {"node": "dra", "resource": "gpu.amd.com"}, 1, ((20, 40),)),
+        fires={f"{BLIND}no_agent node=a": (15, 40), f"{BLIND}no_agent node=dra": (35, 40)},
+        says={
+            (
+                f"{BLIND}no_agent node=a",
+                15,
+            ): "Node a has 1 GPU unit(s), and no agent there has been scraped for 15m 0s. "
+            "Check that a DaemonSet has a pod on it."
+        },
+    ),
+    story("the cluster role never comes", up((99, 99)), agent(), fires={f"{BLIND}no_cluster_role": (15, 40)}),
+    story("a whole cluster goes dark", up((0, 9)), agent(1, (0, 9)), fires={f"{BLIND}no_cluster_role": (25, 40)}),
+]
+USE_BURN, WAIT_BURN = "GPUUtilizationBudgetBurn scope=cluster", "GPUWaitBudgetBurn scope=cluster"
+
+
+def attained(name, scope="cluster", **labels):
+    more = "".join(f', {key}="{value}"' for key, value in labels.items())
+    return f'gpuledger:slo_attainment:ratio{{slo="{name}", scope="{scope}", window="7d"{more}}}'
+
+
+SLOS = [
+    slo(
+        "attainment, budget and coverage, with an unseen holder and an agent that dies half way",
+        ledger(lambda _: 0.8),
+        ledger(lambda _: 0, namespace="lab", model="H100", node="b")[1:],
+        counter("busy_seconds_total", lambda _: 30, node="a", namespace="ml", model="L4"),
+        counter("gpu_seconds_total", lambda _: 60, node="a", namespace="ml", model="L4", state="unknown"),
+        counter("gpu_seconds_total", lambda _: 180, node="a", namespace="", model="L4", state="free"),
+        counter("known_unit_seconds_total", lambda _: 60, node="a", namespace="ml"),
+        counter("reserved_unit_seconds_total", lambda _: 120, node="a", namespace="ml"),
+        counter("reserved_unit_seconds_total", lambda _: 60, node="dead", namespace="lab"),
+        Series("gpu_info", {"node": "dead", "gpu": "GPU-9", "model": "T4"}, 1, ((0, 4),)),
+        Series("node_capacity_units", {"node": "dead", "resource": "habana.ai/gaudi"}),
+        on_node("gpu_info", gpu="GPU-0", model="L4"),
+        verdicts(lambda _: 0.99, lambda _: 0.01),
+        gives={
+            attained("use"): 0.4,
+            attained("use", "namespace", namespace="ml"): 0.8,
+            attained("use", "model", model="H100"): 0,
+            attained("weighted"): 0.25,
+            attained("reserved"): 0.4,
+            attained("reserved", "namespace"): None,
+            attained("coverage"): 0.333,
+            attained("coverage", "model", model="L4"): 0.5,
+            attained("coverage", "model", model="T4"): 0,
+            attained("wait"): 0.99,
+            'gpuledger:slo_budget_remaining:ratio{slo="use", scope="cluster"}': -0.5,
+            'gpuledger:slo_budget_remaining:ratio{slo="wait", namespace="ml"}': 0.8,
+        },
+        end=60,
+    ),
+    slo("use falls every night", ledger(lambda minute: 0.95 if minute % DAY >= 480 else 0), end=4 * DAY),
+    slo(
+        "use is at 29% for a day and then recovers",
+        ledger(lambda minute: 0.29 if minute < DAY + 60 else 0.9),
+        fires={USE_BURN: (1300, 1508)},
+        end=DAY + 400,
+    ),
+    slo("use is at 43% for three days", ledger(lambda _: 0.43), fires={USE_BURN: (3892, 4000)}, end=4000),
+    slo("use is at 45% for three days", ledger(lambda _: 0.45), end=4000),
+    slo(
+        "at an objective of 20% over 30 days, a namespace that uses nothing still burns",
+        ledger(lambda _: 0),
+        ledger(lambda _: 0.3, namespace="fine"),
+        flags={"use_objective": "20%", "slo_window": "30d", "burn_scope": ["namespace"]},
+        fires={"GPUUtilizationBudgetBurn scope=namespace namespace=ml": (1300, 1400)},
+        end=1400,
+    ),
+    slo(
+        "half the pods are late for an hour",
+        verdicts(lambda minute: 0.25 if minute < 60 else 5, lambda minute: 0.25 * (minute < 60)),
+        fires={WAIT_BURN: (12, 84)},
+        end=200,
+    ),
+    slo(
+        "a fifth of the pods are late for hours",
+        verdicts(lambda _: 0.04, lambda _: 0.01),
+        fires={WAIT_BURN: (252, 300)},
+        end=300,
+    ),
+    slo("a tenth are", verdicts(lambda _: 0.9, lambda _: 0.1), end=400),
+    slo("two late pods are no trend", verdicts(lambda _: 0, lambda minute: 0.25 * (20 <= minute < 28)), end=100),
+]
+CASES = [*WASTE, *WAITS, *NODES, *SLOS]

@@ -1,0 +1,163 @@
+"""The rules under promtool, which runs Prometheus's own engine over given series."""
+
+import json
+import subprocess
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpu_ledger.cli.rules import rendered
+from gpu_ledger.cli.settings import resolve
+from gpu_ledger.metrics.catalogue import CATALOGUE
+from gpu_ledger.rules.build import rule_groups
+from gpu_ledger.rules.settings import SEVERITIES
+from scripts.fetch_tools import find
+
+_OWNERS = {metric.name: metric.owner for metric in CATALOGUE}
+
+
+def _settings(flags):
+    return resolve({name.replace("_", "-"): value for name, value in flags.items()}, {})
+
+
+def rule_file(**flags):
+    return rendered(_settings(flags))
+
+
+def groups_for(**flags):
+    settings = _settings(flags)
+    return rule_groups(settings.rules, settings.durations.idle_allowance, settings.carried)["groups"]
+
+
+def promtool(*arguments, **options):
+    result = subprocess.run([find("promtool"), *map(str, arguments)], capture_output=True, text=True, **options)
+    return result.returncode, result.stdout + result.stderr
+
+
+def selector(name, labels):
+    return name + "{" + ",".join(f"{key}={json.dumps(str(value))}" for key, value in labels.items()) + "}"
+
+
+def values_of(samples):
+    """From a value or None for each step. A series that stops is marked stale, as after a failed scrape."""
+    before = [None, *samples]
+    return " ".join(
+        str(v) if v is not None else "_" if last is None else "stale"
+        for last, v in zip(before, [*samples, None], strict=True)
+    )
+
+
+def check(groups, series, step, **tests):
+    """What promtool has to say against it, or nothing."""
+    inputs = [{"series": name, "values": values_of(samples)} for name, samples in series.items()]
+    names = [group["name"] for group in groups]
+    case = {"rule_files": ["rules.json"], "evaluation_interval": f"{step}m", "group_eval_order": names}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "rules.json").write_text(json.dumps({"groups": groups}))
+        Path(folder, "test.json").write_text(
+            json.dumps(case | {"tests": [{"interval": f"{step}m", "input_series": inputs, **tests}]})
+        )
+        status, output = promtool("test", "rules", Path(folder, "test.json"))
+    return output if status else ""
+
+
+def labels_of(text):
+    """From "AlertName label=value ..."."""
+    name, *pairs = text.split()
+    return {"alertname": name, "severity": SEVERITIES[name]} | dict(pair.split("=") for pair in pairs)
+
+
+def firing_exactly(expected, end, step):
+    """A test that these alerts and no others fire, each without a break from its first minute to its last."""
+    stamps = f'timestamp(ALERTS{{alertstate="firing"}})[{end + step}m:{step}m]'
+    figures = {
+        f"min_over_time({stamps}) / 60": lambda first, last: first,
+        f"max_over_time({stamps}) / 60": lambda first, last: last,
+        f"count_over_time({stamps})": lambda first, last: (last - first) // step + 1,
+    }
+    return [
+        {
+            "expr": expr,
+            "eval_time": f"{end}m",
+            "exp_samples": [
+                {"labels": selector("", labels | {"alertstate": "firing"}), "value": figure(*minutes)}
+                for labels, minutes in expected
+            ],
+        }
+        for expr, figure in figures.items()
+    ]
+
+
+@dataclass
+class Series:
+    """`value` is a number or a function of the minute. `spans` are the minutes, first and last, in which it is there."""
+
+    metric: str
+    labels: dict
+    value: object = 1
+    spans: tuple = ((0, 10**6),)
+
+    def samples(self, end, step):
+        there = (any(first <= minute <= last for first, last in self.spans) for minute in range(0, end + 1, step))
+        return [
+            (self.value(n * step) if callable(self.value) else self.value) if yes else None
+            for n, yes in enumerate(there)
+        ]
+
+
+@dataclass
+class Case:
+    name: str
+    series: list
+    fires: dict = field(default_factory=dict)  # "AlertName label=value ...": its first and last minute
+    says: dict = field(default_factory=dict)  # the same, with a minute: its description then
+    gives: dict = field(default_factory=dict)  # an expression: its one value at the end
+    flags: dict = field(default_factory=dict)
+    end: int = 40
+    step: int = 1
+    slo: bool = False
+
+    def groups(self):
+        return groups_for(rule_interval=f"{self.step}m", **self.flags)[: 3 if self.gives else 2 if self.slo else 1]
+
+    def run(self, groups, *, doubled=False):
+        """`doubled` plays it in two clusters with the same names, each with two replicas of the cluster role."""
+        clusters = [{"cluster": "east"}, {"cluster": "west"}] if doubled else [{}]
+        series = {}
+        for found in self.series:
+            name = f"gpuledger_{found.metric}"
+            replicated = doubled and (_OWNERS[name] == "cluster" or found.labels.get("role") == "cluster")
+            for cluster in clusters:
+                for instance in ("one", "two")[: 1 + replicated]:
+                    series[selector(name, {"instance": instance} | found.labels | cluster)] = found.samples(
+                        self.end, self.step
+                    )
+        expected = [
+            (labels_of(alert) | cluster, minutes) for alert, minutes in self.fires.items() for cluster in clusters
+        ]
+        tests = firing_exactly(expected, self.end, self.step)
+        for expr, value in self.gives.items():
+            rounded = [{"labels": selector("", cluster), "value": value} for cluster in clusters if value is not None]
+            tests.append(
+                {
+                    "expr": f"round(sum by (cluster) ({expr}) * 1000) / 1000",
+                    "eval_time": f"{self.end}m",
+                    "exp_samples": rounded,
+                }
+            )
+        said = [
+            {
+                "eval_time": f"{minute}m",
+                "alertname": labels_of(alert)["alertname"],
+                "exp_alerts": [{"exp_labels": labels_of(alert), "exp_annotations": {"description": text}}],
+            }
+            for (alert, minute), text in ({} if doubled else self.says).items()
+        ]
+        return check(_only_descriptions(groups), series, self.step, promql_expr_test=tests, alert_rule_test=said)
+
+
+def _only_descriptions(groups):
+    def trimmed(rule):
+        return rule | {"annotations": {"description": rule["annotations"]["description"]}} if "alert" in rule else rule
+
+    return [group | {"rules": list(map(trimmed, group["rules"]))} for group in groups]
