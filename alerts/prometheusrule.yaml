@@ -84,7 +84,7 @@ spec:
         time() * group by (cluster, namespace, workload_kind, workload) (
           gpuledger_pod_requested_units{node!=""}
           unless on (cluster, namespace, pod, node)
-          last_over_time(gpuledger_pod_requested_units[5m] offset 30s)
+          last_over_time(gpuledger_pod_requested_units[345s] offset 30s)
         )
     - record: gpuledger:node_unhealthy_units
       expr: |-
@@ -93,7 +93,7 @@ spec:
     - record: gpuledger:waste_blocks:now
       expr: group by (cluster, namespace, workload_kind, workload) (gpuledger:node_covered_shortfall_units)
     - record: gpuledger:waste_blocks:since
-      expr: (last_over_time(gpuledger:waste_blocks:since[5m])) and (gpuledger:waste_blocks:now) or time() + 0 * (gpuledger:waste_blocks:now)
+      expr: (last_over_time(gpuledger:waste_blocks:since[345s])) and (gpuledger:waste_blocks:now) or time() + 0 * (gpuledger:waste_blocks:now)
     - alert: GPUWasteBlocksScheduling
       expr: round(time() - gpuledger:waste_blocks:since) >= 180
       keep_firing_for: 5m
@@ -124,8 +124,9 @@ spec:
     - record: gpuledger:scheduling_failing:now
       expr: group by (cluster, namespace, workload_kind, workload) (gpuledger:pod_unschedulable_seconds)
     - record: gpuledger:scheduling_failing:since
-      expr: (last_over_time(gpuledger:scheduling_failing:since[5m]) unless max_over_time(gpuledger:workload_bound_timestamp_seconds[5m])
-        > last_over_time(gpuledger:scheduling_failing:since[5m])) and (gpuledger:scheduling_failing:now) or time() + 0 * (gpuledger:scheduling_failing:now)
+      expr: (last_over_time(gpuledger:scheduling_failing:since[345s]) unless max_over_time(gpuledger:workload_bound_timestamp_seconds[345s])
+        > last_over_time(gpuledger:scheduling_failing:since[345s])) and (gpuledger:scheduling_failing:now) or time() + 0 *
+        (gpuledger:scheduling_failing:now)
     - alert: GPUSchedulingFailing
       expr: round(time() - gpuledger:scheduling_failing:since) >= 900
       keep_firing_for: 5m
@@ -161,8 +162,8 @@ spec:
         group by (cluster, namespace, workload_kind, workload) (gpuledger:pod_unschedulable_seconds{cause=~"unhealthy|not_advertised"})
         unless on (cluster, namespace, workload_kind, workload) gpuledger:pod_unschedulable_seconds{cause!~"unhealthy|not_advertised"}
     - record: gpuledger:node_fault_blocks:since
-      expr: (last_over_time(gpuledger:node_fault_blocks:since[5m]) unless max_over_time(gpuledger:workload_bound_timestamp_seconds[5m])
-        > last_over_time(gpuledger:node_fault_blocks:since[5m])) and (gpuledger:node_fault_blocks:now) or time() + 0 * (gpuledger:node_fault_blocks:now)
+      expr: (last_over_time(gpuledger:node_fault_blocks:since[345s]) unless max_over_time(gpuledger:workload_bound_timestamp_seconds[345s])
+        > last_over_time(gpuledger:node_fault_blocks:since[345s])) and (gpuledger:node_fault_blocks:now) or time() + 0 * (gpuledger:node_fault_blocks:now)
     - alert: GPUNodeFaultBlocksScheduling
       expr: round(time() - gpuledger:node_fault_blocks:since) >= 900 - 300
       keep_firing_for: 5m
@@ -181,7 +182,7 @@ spec:
     - record: gpuledger:idle:now
       expr: group by (cluster, namespace, workload_kind, workload) (gpuledger:pod_overdue_idle_seconds)
     - record: gpuledger:idle:since
-      expr: (last_over_time(gpuledger:idle:since[5m])) and (gpuledger:idle:now) or time() + 0 * (gpuledger:idle:now)
+      expr: (last_over_time(gpuledger:idle:since[345s])) and (gpuledger:idle:now) or time() + 0 * (gpuledger:idle:now)
     - alert: GPUReservedButIdle
       expr: round(time() - gpuledger:idle:since) >= 0
       keep_firing_for: 5m
@@ -207,7 +208,7 @@ spec:
     - record: gpuledger:held_by_failing:now
       expr: group by (cluster, namespace, workload_kind, workload) (gpuledger_pod_stuck_units)
     - record: gpuledger:held_by_failing:since
-      expr: (last_over_time(gpuledger:held_by_failing:since[5m])) and (gpuledger:held_by_failing:now) or time() + 0 * (gpuledger:held_by_failing:now)
+      expr: (last_over_time(gpuledger:held_by_failing:since[345s])) and (gpuledger:held_by_failing:now) or time() + 0 * (gpuledger:held_by_failing:now)
     - alert: GPUHeldByFailingPod
       expr: round(time() - gpuledger:held_by_failing:since) >= 900
       keep_firing_for: 5m
@@ -232,7 +233,7 @@ spec:
         group by (cluster, node) (gpuledger_node_not_advertised or gpuledger_gpu_fault{fault=~"no_driver|not_offered"})
         unless on (cluster, node) gpuledger:node_unhealthy_units
     - record: gpuledger:not_advertised:since
-      expr: (last_over_time(gpuledger:not_advertised:since[5m])) and (gpuledger:not_advertised:now) or time() + 0 * (gpuledger:not_advertised:now)
+      expr: (last_over_time(gpuledger:not_advertised:since[345s])) and (gpuledger:not_advertised:now) or time() + 0 * (gpuledger:not_advertised:now)
     - alert: GPUNotAdvertised
       expr: round(time() - gpuledger:not_advertised:since) >= 1200
       keep_firing_for: 5m
@@ -257,7 +258,7 @@ spec:
     - record: gpuledger:unhealthy:now
       expr: group by (cluster, node) (gpuledger:node_unhealthy_units or gpuledger_gpu_fault{fault=~"lost|unreadable|held_unhealthy"})
     - record: gpuledger:unhealthy:since
-      expr: (last_over_time(gpuledger:unhealthy:since[5m])) and (gpuledger:unhealthy:now) or time() + 0 * (gpuledger:unhealthy:now)
+      expr: (last_over_time(gpuledger:unhealthy:since[345s])) and (gpuledger:unhealthy:now) or time() + 0 * (gpuledger:unhealthy:now)
     - alert: GPUUnhealthy
       expr: round(time() - gpuledger:unhealthy:since) >= 300
       keep_firing_for: 5m
@@ -286,8 +287,8 @@ spec:
         and max by (cluster, node, resource) (gpuledger_node_healthy_units)
         < max by (cluster, node, resource) (gpuledger_node_allocatable_units)
     - record: gpuledger:admission_failing:since
-      expr: (last_over_time(gpuledger:admission_failing:since[5m])) and (gpuledger:admission_failing:now) or time() + 0 *
-        (gpuledger:admission_failing:now)
+      expr: (last_over_time(gpuledger:admission_failing:since[345s])) and (gpuledger:admission_failing:now) or time() + 0
+        * (gpuledger:admission_failing:now)
     - alert: GPUAdmissionFailing
       expr: round(time() - gpuledger:admission_failing:since) >= 480
       keep_firing_for: 5m
@@ -312,8 +313,8 @@ spec:
     - record: gpuledger:unreserved_by_pod:now
       expr: group by (cluster, namespace, workload_kind, workload) (gpuledger_gpu_unreserved_processes{pod!=""})
     - record: gpuledger:unreserved_by_pod:since
-      expr: (last_over_time(gpuledger:unreserved_by_pod:since[5m])) and (gpuledger:unreserved_by_pod:now) or time() + 0 *
-        (gpuledger:unreserved_by_pod:now)
+      expr: (last_over_time(gpuledger:unreserved_by_pod:since[345s])) and (gpuledger:unreserved_by_pod:now) or time() + 0
+        * (gpuledger:unreserved_by_pod:now)
     - alert: GPUUsedWithoutReservation
       expr: round(time() - gpuledger:unreserved_by_pod:since) >= 900
       keep_firing_for: 5m
@@ -337,8 +338,8 @@ spec:
     - record: gpuledger:unreserved_by_host:now
       expr: group by (cluster, node) (gpuledger_gpu_unreserved_processes{pod=""})
     - record: gpuledger:unreserved_by_host:since
-      expr: (last_over_time(gpuledger:unreserved_by_host:since[5m])) and (gpuledger:unreserved_by_host:now) or time() + 0
-        * (gpuledger:unreserved_by_host:now)
+      expr: (last_over_time(gpuledger:unreserved_by_host:since[345s])) and (gpuledger:unreserved_by_host:now) or time() +
+        0 * (gpuledger:unreserved_by_host:now)
     - alert: GPUUsedWithoutReservation
       expr: round(time() - gpuledger:unreserved_by_host:since) >= 900
       keep_firing_for: 5m
@@ -367,7 +368,7 @@ spec:
         unless on (cluster, scope, namespace, model) gpuledger:slo_burn_rate{slo="use", scope=~"cluster", window="12h"} <= 1.4
         )
     - record: gpuledger:use_burn:since
-      expr: (last_over_time(gpuledger:use_burn:since[5m])) and (gpuledger:use_burn:now) or time() + 0 * (gpuledger:use_burn:now)
+      expr: (last_over_time(gpuledger:use_burn:since[345s])) and (gpuledger:use_burn:now) or time() + 0 * (gpuledger:use_burn:now)
     - alert: GPUUtilizationBudgetBurn
       expr: round(time() - gpuledger:use_burn:since) >= 0
       keep_firing_for: 5m
@@ -398,7 +399,7 @@ spec:
         unless on (cluster, scope, namespace, model) gpuledger:slo_burn_rate{slo="wait", scope=~"cluster", window="1h"} <= 2.8
         )
     - record: gpuledger:wait_burn:since
-      expr: (last_over_time(gpuledger:wait_burn:since[5m])) and (gpuledger:wait_burn:now) or time() + 0 * (gpuledger:wait_burn:now)
+      expr: (last_over_time(gpuledger:wait_burn:since[345s])) and (gpuledger:wait_burn:now) or time() + 0 * (gpuledger:wait_burn:now)
     - alert: GPUWaitBudgetBurn
       expr: round(time() - gpuledger:wait_burn:since) >= 0
       keep_firing_for: 5m
@@ -420,7 +421,7 @@ spec:
     - record: gpuledger:source_down:now
       expr: max by (cluster, role, node, source) (gpuledger_source_up) == 0
     - record: gpuledger:source_down:since
-      expr: (last_over_time(gpuledger:source_down:since[5m])) and (gpuledger:source_down:now) or time() + 0 * (gpuledger:source_down:now)
+      expr: (last_over_time(gpuledger:source_down:since[345s])) and (gpuledger:source_down:now) or time() + 0 * (gpuledger:source_down:now)
     - alert: GPULedgerBlind
       expr: round(time() - gpuledger:source_down:since) >= 900
       keep_firing_for: 5m
@@ -440,7 +441,7 @@ spec:
         group by (cluster, node) (gpuledger_node_capacity_units{resource=~"(.+[.])?(nvidia|amd|intel)[.]com(/.+)?"} > 0)
         unless on (cluster, node) gpuledger_source_up
     - record: gpuledger:no_agent:since
-      expr: (last_over_time(gpuledger:no_agent:since[5m])) and (gpuledger:no_agent:now) or time() + 0 * (gpuledger:no_agent:now)
+      expr: (last_over_time(gpuledger:no_agent:since[345s])) and (gpuledger:no_agent:now) or time() + 0 * (gpuledger:no_agent:now)
     - alert: GPULedgerBlind
       expr: round(time() - gpuledger:no_agent:since) >= 900
       keep_firing_for: 5m
@@ -462,7 +463,7 @@ spec:
         unless on (cluster) gpuledger_source_up{role="cluster"}
         or group by (cluster) (absent(last_over_time(gpuledger_source_up[6h])))
     - record: gpuledger:no_cluster_role:since
-      expr: (last_over_time(gpuledger:no_cluster_role:since[5m])) and (gpuledger:no_cluster_role:now) or time() + 0 * (gpuledger:no_cluster_role:now)
+      expr: (last_over_time(gpuledger:no_cluster_role:since[345s])) and (gpuledger:no_cluster_role:now) or time() + 0 * (gpuledger:no_cluster_role:now)
     - alert: GPULedgerBlind
       expr: round(time() - gpuledger:no_cluster_role:since) >= 900
       keep_firing_for: 5m

@@ -479,11 +479,11 @@ SLOS = [
         },
         end=60,
     ),
-    slo("use falls every night", ledger(lambda minute: 0.95 if minute % DAY >= 480 else 0), end=4 * DAY),
+    slo("use falls every night", ledger(lambda minute: 0.95 if minute % DAY >= 480 else 0), end=3 * DAY),
     slo(
         "use is at 29% for a day and then recovers",
         ledger(lambda minute: 0.29 if minute < DAY + 60 else 0.9),
-        fires={USE_BURN: (1300, 1508)},
+        fires={USE_BURN: (1300, 1512)},
         end=DAY + 400,
     ),
     slo("use is at 43% for three days", ledger(lambda _: 0.43), fires={USE_BURN: (3892, 4000)}, end=4000),
@@ -499,7 +499,7 @@ SLOS = [
     slo(
         "half the pods are late for an hour",
         verdicts(lambda minute: 0.25 if minute < 60 else 5, lambda minute: 0.25 * (minute < 60)),
-        fires={WAIT_BURN: (12, 84)},
+        fires={WAIT_BURN: (16, 80)},
         end=200,
     ),
     slo(

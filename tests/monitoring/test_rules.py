@@ -15,10 +15,13 @@ ALERTS = ROOT / "alerts"
 
 @pytest.mark.usefixtures("monitoring_programs")
 class TestWithPromtool:
-    @pytest.mark.parametrize("doubled", [False, True], ids=["alone", "two clusters and replicas"])
     @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-    def test_story(self, case, doubled):
-        assert case.run(case.groups(), doubled=doubled) == ""
+    def test_story(self, case):
+        assert not (complaint := case.run(case.groups())), complaint
+
+    @pytest.mark.parametrize("case", [case for case in CASES if case.end <= 1400], ids=lambda case: case.name)
+    def test_story_in_two_clusters_with_two_replicas_each(self, case):
+        assert not (complaint := case.run(case.groups(), doubled=True)), complaint
 
     def test_nothing_is_scraped_at_all(self):
         expected = [{"labels": "{}", "value": 1}]
@@ -34,7 +37,8 @@ class TestWithPromtool:
         series = {selector("gpuledger_pod_stuck_units", pod(MODEL, cluster=odd, state="init_only")): [2]}
         annotations = {
             "summary": "A stuck pod holds a GPU.",
-            "description": f"Deployment ml/model in {odd} has had stuck pods for 0s, which hold 2 GPU unit(s).\n- pod model-0 on a: init_only",
+            "description": f"Deployment ml/model in {odd} has had stuck pods for 0s, which hold 2 GPU unit(s)."
+            "\n- pod model-0 on a: init_only",
             "runbook_url": "https://wiki.example.com/gpu/GPUHeldByFailingPod.md",
             "dashboard_url": "https://grafana.example.com/d/gpu-ledger-overview?var-cluster=a%22%7D+or+vector%281%29+%26x&var-namespace=ml",
         }

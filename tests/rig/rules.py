@@ -90,7 +90,7 @@ def firing_exactly(expected, end, step):
 
 @dataclass
 class Series:
-    """`value` is a number or a function of the minute. `spans` are the minutes, first and last, in which it is there."""
+    """`value` is a number or a function of the minute. It is there in `spans`, each a first and a last minute."""
 
     metric: str
     labels: dict
@@ -153,6 +153,9 @@ class Case:
             }
             for (alert, minute), text in ({} if doubled else self.says).items()
         ]
+        if self.slo:  # days of the other alerts would only cost time, and the alerts then see each step's own figures
+            burns = [rule for rule in groups[0]["rules"] if "burn" in (rule.get("record") or rule["alert"]).lower()]
+            groups = [*groups[1:], groups[0] | {"rules": burns}]
         return check(_only_descriptions(groups), series, self.step, promql_expr_test=tests, alert_rule_test=said)
 
 

@@ -61,6 +61,7 @@ def rule_groups(settings: RuleSettings, idle_allowance: float, carried: Sequence
         **{name: f"{seconds:.12g}" for name, seconds in numbers.items()},
         "idle_allowance": f"{idle_allowance:.12g}",
         "bridge": span(settings.bridge),
+        "back": _back(settings),
         "bridge_seconds": f"{settings.bridge:.12g}",
         "rule_interval": span(settings.rule_interval),
         "min_priority": str(settings.min_priority),
@@ -111,8 +112,9 @@ def _alert_rules(spec: Rule, settings: RuleSettings, labels: Sequence[str]) -> I
     if settings.ignore_namespace and "namespace" in by:
         ignored = "|".join(re.escape(pattern).replace(r"\*", ".*") for pattern in settings.ignore_namespace)
         now += f'{{namespace!~{quoted(ignored)}}} or {now}{{namespace=""}}'
-    began = f"last_over_time({since}[{bridge}])"
-    restarted = f" unless max_over_time({spec['restart']}[{bridge}]) > {began}" if "restart" in spec else ""
+    back = _back(settings)
+    began = f"last_over_time({since}[{back}])"
+    restarted = f" unless max_over_time({spec['restart']}[{back}]) > {began}" if "restart" in spec else ""
     yield {"record": since, "expr": f"({began}{restarted}) and ({now}) or time() + 0 * ({now})"}
 
     variables = "&".join(f'var-{label}={{{{ or $labels.{label} "$__all" | urlquery }}}}' for label in _variables(by))
@@ -130,6 +132,11 @@ def _alert_rules(spec: Rule, settings: RuleSettings, labels: Sequence[str]) -> I
                     "dashboard_url": f"{(settings.grafana_url or '').rstrip('/')}/d/{DASHBOARD}?{variables}",
                 },
             }
+
+
+def _back(settings: RuleSettings) -> str:
+    """As far as a firing alert is kept, and not exactly to a sample, which Prometheus 2 includes and 3 does not."""
+    return span(settings.bridge + 1.5 * settings.rule_interval)
 
 
 def _variables(by: str) -> list[str]:

@@ -93,7 +93,7 @@
     time() * group by (@{workload}) (
       gpuledger_pod_requested_units{node!=""}
       unless on (cluster, namespace, pod, node)
-      last_over_time(gpuledger_pod_requested_units[@{bridge}] offset @{rule_interval})
+      last_over_time(gpuledger_pod_requested_units[@{back}] offset @{rule_interval})
     )
 
 - record: gpuledger:node_unhealthy_units

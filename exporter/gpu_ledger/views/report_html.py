@@ -87,13 +87,8 @@ def _card(found: Objective) -> str:
 def _charts(found: Answer) -> Iterator[str]:
     if not any(found.total.hours.values()):
         return
-    present = [(name, colour) for name, colour, states in _BANDS if any(found.total.hours[state] for state in states)]
-    key = (
-        '<div class="key">' + "".join(f'<span><i style="background:{c}"></i>{n}</span>' for n, c in present) + "</div>"
-    )
-
     tallest = max(sum(part.hours.values()) for part in found.slices)
-    yield f"<h2>Where the GPU time went</h2>{key}<small>The tallest column is {hours(tallest)} GPU-hours.</small>"
+    yield f"<h2>Where the GPU time went</h2>{_key([found.total.hours])}<small>The tallest column is {hours(tallest)} GPU-hours.</small>"
     yield '<div class="columns" role="img" aria-label="GPU-hours by state over the period">'
     yield from (_stack("column", "height", part.hours, tallest) for part in found.slices)
     every, days = (
@@ -109,12 +104,18 @@ def _charts(found: Answer) -> Iterator[str]:
         (row for row in found.groups if row.reserved_hours and row.name != UNRESERVED), key=lambda r: -r.reserved_hours
     )
     if rows:
-        yield f'<h2>Who reserved it, in GPU-hours</h2>{key}<div class="bars">'
+        yield f'<h2>Who reserved it, in GPU-hours</h2>{_key([row.hours for row in rows[:_MOST_BARS]])}<div class="bars">'
         for row in rows[:_MOST_BARS]:
             name = f"{row.cluster}: {row.name}" if len(found.clusters) > 1 else row.name
             bar = _stack("bar", "width", row.hours, rows[0].reserved_hours)
             yield f"<span>{escape(name)}</span><div>{bar}</div><span>{hours(row.reserved_hours)}</span>"
         yield "</div>"
+
+
+def _key(stacks: Sequence[Mapping[str, float]]) -> str:
+    shown = (band for band in _BANDS if any(stack[state] for stack in stacks for state in band[2]))
+    entries = (f'<span><i style="background:{colour}"></i>{name}</span>' for name, colour, _ in shown)
+    return f'<div class="key">{"".join(entries)}</div>'
 
 
 def _stack(kind: str, dimension: str, by_state: Mapping[str, float], largest: float) -> str:

@@ -1,0 +1,86 @@
+"""Allowances, carried labels, and the counters behind the wait SLO."""
+
+import math
+
+import pytest
+
+from gpu_ledger.demo.objects import NVIDIA, allowed, crash_looping, node
+from gpu_ledger.sources.prometheus.history import gain
+from tests.rig.simulation import HOUR, MINUTE, NOW, ClusterRole, cluster_metrics, explained, holder, sighting, waiter
+
+ML = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "ml", "labels": {"team": "labs", "secret": "x"}}}
+FULL = node("a", {NVIDIA: 1}, {"nvidia.com/gpu.product": "NVIDIA-L4"})
+
+
+@pytest.mark.parametrize(
+    ("on_pod", "on_namespace", "seconds", "reclaimed"),
+    [
+        ("", "", None, True),
+        (" 4H ", "", 4 * HOUR, False),
+        ("", "1d", 24 * HOUR, False),
+        ("1h30m", "never", 90 * MINUTE, True),
+        ("Never", "1m", math.inf, False),
+        ("4", "", None, True),
+    ],
+)
+def test_an_allowance_on_the_pod_beats_one_on_its_namespace(on_pod, on_namespace, seconds, reclaimed):
+    items = FULL, allowed(ML, on_namespace), allowed(holder(), on_pod), waiter()
+
+    answer = explained(*items, usage={"app": [sighting("idle_loaded", 2 * HOUR)]})
+
+    assert cluster_metrics(*items).value("pod_idle_allowance_seconds", pod="app") == seconds
+    assert answer["reclaim"] == ["app"] * reclaimed
+    assert ("cannot be read for 1 pod(s), such as ml/app" in answer["text"]) == (on_pod == "4")
+
+
+def test_a_pod_that_has_opted_out_is_not_named_even_when_stuck():
+    assert explained(FULL, allowed(crash_looping(holder()), "never"), waiter())["reclaim"] == []
+
+
+def test_only_listed_labels_are_carried_and_the_pods_own_wins():
+    own = holder("own")
+    own["metadata"]["labels"] = {"team": "search", "app.kubernetes.io/name": "own", "secret": "x"}
+
+    metrics = ClusterRole(["team", "app.kubernetes.io/name"]).after(0, FULL, ML, own, waiter())
+
+    assert {
+        s.labels["workload"]: (s.labels["label_team"], s.labels["label_app_kubernetes_io_name"])
+        for s in metrics.find("workload_labels")
+    } == {
+        "own": ("search", "own"),
+        "next": ("labs", ""),
+    }
+    assert "secret" not in metrics.text
+
+
+def test_a_pod_misses_the_target_once_while_still_waiting_and_not_in_a_queue():
+    role, gate = ClusterRole(), {"schedulingGates": [{"name": "queue"}]}
+    old, slow = waiter("old"), waiter("slow", since=NOW)
+    role.after(0, FULL, holder(), old, slow, waiter("gated", **gate))
+
+    def verdicts(seconds, *pods):
+        return role.after(seconds, FULL, holder(), *pods).by("wait_verdicts_total", "verdict", model="NVIDIA-L4")
+
+    def bound(pod):
+        return holder(pod["metadata"]["name"], since=role.now + 1) | {"metadata": pod["metadata"]}
+
+    assert verdicts(10 * MINUTE, old, slow, waiter("gated", **gate)) == {}
+    assert verdicts(1, old, slow, waiter("gated", **gate)) == {"missed": 1}
+    assert verdicts(MINUTE, old, slow, waiter("gated")) == {"missed": 1}
+    assert verdicts(MINUTE, *map(bound, (old, slow, waiter("gated")))) == {"missed": 1, "met": 1}
+
+
+@pytest.mark.parametrize(
+    ("replicas", "gained"),
+    [
+        pytest.param([{0: 5, 1: 7, 4: 9}], 4, id="a gap"),
+        pytest.param([{0: 5, 1: 7, 2: 1, 3: 2}], 4, id="a restart"),
+        pytest.param([{2: 1, 3: 2}], 2, id="a new series"),
+        pytest.param([{7: 900, 8: 902}], 2, id="first seen when scraping begins"),
+        pytest.param([{0: 5, 1: 6, 2: 7}, {0: 50, 1: 51, 2: 52}], 2, id="two replicas"),
+        pytest.param([{0: 5, 1: 6}, {2: 1, 3: 2}], 3, id="one after the other"),
+        pytest.param([{0: 5, 1: 6, 2: 7}, {1: 0, 2: 1, 3: 2}], 3, id="a rolling update"),
+    ],
+)
+def test_a_counters_gain_is_exact(replicas, gained):
+    assert gain(replicas, watched={0, 1, 2, 3, 4}) == gained
