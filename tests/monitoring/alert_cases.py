@@ -1,5 +1,7 @@
 """Stories in series, each with exactly the alerts that it must give, and from which minute to which."""
 
+from dataclasses import replace
+
 from tests.rig.rules import Case, Series
 
 GPU = "nvidia.com/gpu"
@@ -317,6 +319,12 @@ WAITS = [
         fires={FAULT: (10, 40), WAITING: (15, 40)},
     ),
     story(
+        "and its clock too starts again when a pod is bound",
+        waiting(cause="unhealthy"),
+        requested(WEB, (8, 99)),
+        fires={FAULT: (18, 40), WAITING: (23, 40)},
+    ),
+    story(
         "but not while some of its pods wait for another reason",
         waiting(cause="unhealthy"),
         waiting(number=8),
@@ -486,8 +494,23 @@ SLOS = [
         fires={USE_BURN: (1300, 1512)},
         end=DAY + 400,
     ),
-    slo("use is at 43% for three days", ledger(lambda _: 0.43), fires={USE_BURN: (3892, 4000)}, end=4000),
-    slo("use is at 45% for three days", ledger(lambda _: 0.45), end=4000),
+    slo(
+        "use is at 43% for three days and then recovers",
+        ledger(lambda minute: 0.43 if minute < 3940 else 0.9),
+        fires={USE_BURN: (3892, 3964)},
+        end=4000,
+    ),
+    slo(
+        "use is at 45% for three days, and at 42% for the last twelve hours",
+        ledger(lambda minute: 0.45 if minute < 3280 else 0.42),
+        end=4000,
+    ),
+    slo(
+        "the first idle hours of a cluster that stood empty for three days",
+        counter("gpu_seconds_total", lambda _: 60, node="a", namespace="", model="L4", state="free"),
+        [replace(series, spans=((3900, 4000),)) for series in ledger(lambda _: 0)],
+        end=4000,
+    ),
     slo(
         "at an objective of 20% over 30 days, a namespace that uses nothing still burns",
         ledger(lambda _: 0),
@@ -507,6 +530,12 @@ SLOS = [
         verdicts(lambda _: 0.04, lambda _: 0.01),
         fires={WAIT_BURN: (252, 300)},
         end=300,
+    ),
+    slo(
+        "after five good hours, half the pods are late for one",
+        verdicts(lambda minute: 0.5 if 300 <= minute < 360 else 1, lambda minute: 0.5 * (300 <= minute < 360)),
+        fires={WAIT_BURN: (356, 372)},
+        end=440,
     ),
     slo("a tenth are", verdicts(lambda _: 0.9, lambda _: 0.1), end=400),
     slo("two late pods are no trend", verdicts(lambda _: 0, lambda minute: 0.25 * (20 <= minute < 28)), end=100),

@@ -9,7 +9,8 @@ import pytest
 from tests.monitoring.alert_cases import CASES
 
 _TOKENS = re.compile(
-    r'(?P<matcher>\b\w+(?P<sign>=~|!~|!=|=)")|"[^"]*"|\s(?P<comparison>>=|<=|==|>|<)\s(?P<threshold>-?[0-9.]+(?![\w.]))?'
+    r'(?P<matcher>\b\w+(?P<sign>=~|!~|!=|=)"[^"]*")|"[^"]*"'
+    r"|\s(?P<comparison>>=|<=|==|>|<)\s(?P<threshold>-?[0-9.]+(?![\w.]))?"
 )
 _OPPOSITE = {"=": "!=", "!=": "=", "=~": "!~", "!~": "=~", ">": "<=", ">=": "<", "<": ">=", "<=": ">", "==": "!="}
 

@@ -88,7 +88,8 @@ def _charts(found: Answer) -> Iterator[str]:
     if not any(found.total.hours.values()):
         return
     tallest = max(sum(part.hours.values()) for part in found.slices)
-    yield f"<h2>Where the GPU time went</h2>{_key([found.total.hours])}<small>The tallest column is {hours(tallest)} GPU-hours.</small>"
+    yield f"<h2>Where the GPU time went</h2>{_key([found.total.hours])}"
+    yield f"<small>The tallest column is {hours(tallest)} GPU-hours.</small>"
     yield '<div class="columns" role="img" aria-label="GPU-hours by state over the period">'
     yield from (_stack("column", "height", part.hours, tallest) for part in found.slices)
     every, days = (
@@ -104,7 +105,8 @@ def _charts(found: Answer) -> Iterator[str]:
         (row for row in found.groups if row.reserved_hours and row.name != UNRESERVED), key=lambda r: -r.reserved_hours
     )
     if rows:
-        yield f'<h2>Who reserved it, in GPU-hours</h2>{_key([row.hours for row in rows[:_MOST_BARS]])}<div class="bars">'
+        key = _key([row.hours for row in rows[:_MOST_BARS]])
+        yield f'<h2>Who reserved it, in GPU-hours</h2>{key}<div class="bars">'
         for row in rows[:_MOST_BARS]:
             name = f"{row.cluster}: {row.name}" if len(found.clusters) > 1 else row.name
             bar = _stack("bar", "width", row.hours, rows[0].reserved_hours)
