@@ -446,16 +446,20 @@ NODES = [
         },
     ),
     story("the cluster role never comes", up((99, 99)), agent(), fires={f"{BLIND}no_cluster_role": (15, 40)}),
+    story(
+        "the cluster role goes, and there never were agents", up((0, 9)), fires={f"{BLIND}no_cluster_role": (25, 40)}
+    ),
     story("a whole cluster goes dark", up((0, 9)), agent(1, (0, 9)), fires={f"{BLIND}no_cluster_role": (25, 40)}),
 ]
 USE_BURN, WAIT_BURN = "GPUUtilizationBudgetBurn scope=cluster", "GPUWaitBudgetBurn scope=cluster"
 
 
-def attained(name, scope="cluster", **labels):
+def attained(name, scope="cluster", window="7d", **labels):
     more = "".join(f', {key}="{value}"' for key, value in labels.items())
-    return f'gpuledger:slo_attainment:ratio{{slo="{name}", scope="{scope}", window="7d"{more}}}'
+    return f'gpuledger:slo_attainment:ratio{{slo="{name}", scope="{scope}", window="{window}"{more}}}'
 
 
+FREE = counter("gpu_seconds_total", lambda _: 60, node="a", namespace="", model="L4", state="free")
 SLOS = [
     slo(
         "attainment, budget and coverage, with an unseen holder and an agent that dies half way",
@@ -467,6 +471,8 @@ SLOS = [
         counter("known_unit_seconds_total", lambda _: 60, node="a", namespace="ml"),
         counter("reserved_unit_seconds_total", lambda _: 120, node="a", namespace="ml"),
         counter("reserved_unit_seconds_total", lambda _: 60, node="dead", namespace="lab"),
+        counter("known_unit_seconds_total", lambda _: 60, node="b", namespace="lab"),  # not seen by the cluster role
+        Series("gpu_info", {"node": "b", "gpu": "GPU-8", "model": "H100"}),
         Series("gpu_info", {"node": "dead", "gpu": "GPU-9", "model": "T4"}, 1, ((0, 4),)),
         Series("node_capacity_units", {"node": "dead", "resource": "habana.ai/gaudi"}),
         on_node("gpu_info", gpu="GPU-0", model="L4"),
@@ -485,6 +491,18 @@ SLOS = [
             'gpuledger:slo_budget_remaining:ratio{slo="use", scope="cluster"}': -0.5,
             'gpuledger:slo_budget_remaining:ratio{slo="wait", namespace="ml"}': 0.8,
         },
+        end=60,
+    ),
+    slo(
+        "an empty cluster has no use, and is 0% reserved",
+        FREE,
+        gives={attained("reserved"): 0, attained("use"): None},
+        end=60,
+    ),
+    slo(
+        "a hundredth of a card counts in every window",
+        counter("gpu_seconds_total", lambda _: 0.6, node="a", namespace="ml", model="L4", state="active"),
+        gives={attained("use", window=window): 1 for window in ("3h", "12h", "1d", "3d", "7d")},
         end=60,
     ),
     slo("use falls every night", ledger(lambda minute: 0.95 if minute % DAY >= 480 else 0), end=3 * DAY),
@@ -507,7 +525,7 @@ SLOS = [
     ),
     slo(
         "the first idle hours of a cluster that stood empty for three days",
-        counter("gpu_seconds_total", lambda _: 60, node="a", namespace="", model="L4", state="free"),
+        FREE,
         [replace(series, spans=((3900, 4000),)) for series in ledger(lambda _: 0)],
         end=4000,
     ),
@@ -535,6 +553,12 @@ SLOS = [
         "after five good hours, half the pods are late for one",
         verdicts(lambda minute: 0.5 if 300 <= minute < 360 else 1, lambda minute: 0.5 * (300 <= minute < 360)),
         fires={WAIT_BURN: (356, 372)},
+        end=440,
+    ),
+    slo(
+        "after a quiet hour, four late pods are a trend",
+        verdicts(lambda minute: int(minute < 240), lambda minute: 0.25 * (320 <= minute < 336)),
+        fires={WAIT_BURN: (336, 396)},
         end=440,
     ),
     slo("a tenth are", verdicts(lambda _: 0.9, lambda _: 0.1), end=400),
