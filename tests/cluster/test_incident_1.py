@@ -179,7 +179,5 @@ def test_an_agent_that_cannot_see_says_so_and_pages_once_it_can(world):
 
 
 def test_every_rule_evaluates_without_error(world):
-    rules = [rule for group in world.prometheus.api("rules")["groups"] for rule in group["rules"]]
-
-    assert {(rule["health"], rule.get("lastError", "")) for rule in rules} == {("ok", "")}
+    assert world.prometheus.rule_health() == {("ok", "")}
     assert "error" not in str([alert["annotations"] for alert in world.webhook.alerts])

@@ -173,10 +173,9 @@ def test_5_the_claim_that_never_allocates(world, plane):
 
 def test_no_other_node_has_raised_an_alarm_about_its_hardware(world):
     alarms = {alert["labels"].get("node") for alert in world.webhook.alerts if "node" in alert["labels"]}
-    rules = [rule for group in world.prometheus.api("rules")["groups"] for rule in group["rules"]]
 
     assert alarms == {"nuc", "titan"}
-    assert {rule["health"] for rule in rules} == {"ok"}
+    assert world.prometheus.rule_health() == {("ok", "")}
 
 
 def test_a_pod_that_never_asked_is_named_and_so_is_a_card_that_falls_off_the_bus(world, plane):

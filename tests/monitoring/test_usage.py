@@ -121,7 +121,7 @@ def test_an_idle_holder_is_named_only_past_its_allowance_and_in_its_own_cluster(
 
 @pytest.mark.parametrize(("age", "expected"), [(60, ["idle_loaded"]), (200, [])])
 def test_old_samples_are_not_believed(world, age, expected):
-    prometheus = client.Prometheus(world.url, None, None, None, None)
+    prometheus = client.Prometheus(world.url, None, None, None, None, timeout=10)
 
     usage = read_usage(prometheus, [("cluster", ODD)], time.time() + age)
 

@@ -84,6 +84,11 @@ class Prometheus:
         with urllib.request.urlopen(url, timeout=30) as response:
             return json.load(response)["data"]
 
+    def rule_health(self):
+        """Without the budgets, which are evaluated minutes apart."""
+        groups = [group for group in self.api("rules")["groups"] if group["name"] != "gpu-ledger-budget"]
+        return {(rule["health"], rule.get("lastError", "")) for group in groups for rule in group["rules"]}
+
     def query(self, expr):
         """Pairs of labels and value."""
         return [(row["metric"], float(row["value"][1])) for row in self.api("query", query=expr)["result"]]

@@ -105,7 +105,9 @@ def test_a_name_that_is_not_there(capsys):
 
 
 def test_a_misspelt_namespace_does_not_pass_for_a_quiet_one(answer):
-    assert "no pods at all in the namespace 'servng'" in answer("explain", "-n", "servng", EXAMPLE)["limits"][-1]
+    limits = answer("explain", "-n", "servng", EXAMPLE)["limits"]
+
+    assert "There are no pods at all in the namespace 'servng'." in limits
 
 
 def test_a_pod_that_is_not_waiting_for_a_gpu(text, answer, dump):

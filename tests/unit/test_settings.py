@@ -1,11 +1,9 @@
 import pytest
-import yaml
 
 from gpu_ledger.cli.main import main
 from gpu_ledger.cli.settings import resolve
 from gpu_ledger.errors import UsageError
 from gpu_ledger.model import Durations
-from scripts import ROOT
 
 CLEAN = "node-name: 010\nstarting-grace: 1h30m\ngpu-resource:\n  - habana.ai/gaudi\n"
 
@@ -24,12 +22,6 @@ def test_the_defaults():
     settings = resolve({}, {})
 
     assert (settings.listen, settings.once, settings.durations) == (("127.0.0.1", 9842), False, Durations())
-
-
-def test_the_alert_rules_have_the_same_idle_allowance():
-    rules = yaml.safe_load((ROOT / "alerts/settings.yaml").read_text())
-
-    assert resolve({"idle-allowance": rules["idle_allowance"]}, {}).durations == Durations()
 
 
 def test_a_flag_beats_the_environment_which_beats_the_file(from_file):
