@@ -149,7 +149,7 @@ def test_it_says_plainly_what_it_lacks(url):
     outage = east(url, "--start=2026-03-06T06:00", "--period=4h")
 
     assert month["warnings"][0].startswith("Prometheus holds only 25.")
-    assert "Its data begins at 2026-03-01T23:" in month["warnings"][0]
+    assert "Its data begins at about 2026-03-01T23:" in month["warnings"][0]
     assert ["no price for NVIDIA L4" in month["warnings"][1], "--carry-label=owner" in month["warnings"][2]] == [
         True
     ] * 2

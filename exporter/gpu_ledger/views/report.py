@@ -79,7 +79,7 @@ def _objective(slo: str, text: str, objective: float, attained: float | None) ->
 def _warnings(history: History, report: Report, prices: Prices, by: str) -> Iterator[str]:
     if history.held < _WHOLE:
         late = history.first - history.start > (1 - _WHOLE) * (history.end - history.start)
-        since = f" Its data begins at {words.moment(history.first)}." if late else ""
+        since = f" Its data begins at about {words.moment(history.first)}." if late else ""
         yield f"Prometheus holds only {percent(history.held)} of this period, and the rest is not counted.{since}"
     if history.cluster_role < _WHOLE:
         yield (
