@@ -30,6 +30,7 @@ class State(StrEnum):
 
 
 IDLE = frozenset({State.IDLE_LOADED, State.IDLE_EMPTY})
+UNHELD = (State.FREE, State.UNRESERVED_USE, State.UNAVAILABLE)
 
 
 class Cause(StrEnum):

@@ -98,17 +98,7 @@ def cluster_metrics(*items, **options):
 
 
 def event(pod, reason, message, at=NOW - MINUTE):
-    about = {"kind": "Pod"} | {key: pod["metadata"][key] for key in ("namespace", "name", "uid")}
-    return {
-        "apiVersion": "v1",
-        "kind": "Event",
-        "metadata": {"namespace": about["namespace"], "name": f"{about['name']}.{reason.lower()}"},
-        "involvedObject": about,
-        "type": "Normal",
-        "reason": reason,
-        "message": message,
-        "lastTimestamp": objects.timestamp(at),
-    }
+    return objects.event(pod, reason.lower(), "Normal", reason, message, at)
 
 
 def owned(pod, kind, name, api="apps/v1", **labels):

@@ -10,10 +10,9 @@ from gpu_ledger.analysis.counters import Total, add
 from gpu_ledger.analysis.holders import Holding
 from gpu_ledger.analysis.owners import tags_of
 from gpu_ledger.analysis.portions import Portion
-from gpu_ledger.model import State, Tags, Workload
+from gpu_ledger.model import UNHELD, State, Tags, Workload
 
-_UNHELD = (State.FREE, State.UNRESERVED_USE, State.UNAVAILABLE)
-_HELD = tuple(state for state in State if state not in (*_UNHELD, State.NO_POD))  # which only a DRA claim can be in
+_HELD = tuple(state for state in State if state not in (*UNHELD, State.NO_POD))  # which only a DRA claim can be in
 
 
 class Account(NamedTuple):
@@ -51,7 +50,7 @@ def book(
         booked.add(owner := (account, portion.workload))
         if owner not in ledger.booked:
             # increase() misses a counter's first value, so a newcomer's series start at 0 before they are needed.
-            for state in _HELD if account.namespace else _UNHELD:
+            for state in _HELD if account.namespace else UNHELD:
                 seconds[account, state] += 0
             if account.namespace:
                 busy[account] += 0

@@ -7,12 +7,11 @@ from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
-from gpu_ledger.model import Booking, History, State
+from gpu_ledger.model import UNHELD, Booking, History, State
 
 HOUR = 3600
 NO_GROUP = "(none)"
 UNRESERVED = "(unreserved)"
-_UNHELD = (State.FREE, State.UNRESERVED_USE, State.UNAVAILABLE)
 
 
 class Figures(Struct, frozen=True):
@@ -124,7 +123,7 @@ class Report:
         ledger = [booking for booking in bookings if booking.what == "gpu"]
         reserved = sum(booking.amount for booking in ledger if booking.namespace)
         known = sum(booking.amount for booking in ledger if booking.namespace and booking.detail != State.UNKNOWN)
-        capacity = capacity or known + sum(sums["gpu", state] for state in _UNHELD)
+        capacity = capacity or known + sum(sums["gpu", state] for state in UNHELD)
         met, missed = round(sums["verdict", "met"]), round(sums["verdict", "missed"])
         waited = sum(amount for (what, _), amount in sums.items() if what == "waited")
         return Figures(

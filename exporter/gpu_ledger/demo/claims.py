@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpu_ledger.demo.objects import Object, stable_uuid, timestamp
+from gpu_ledger.demo.objects import Object, event, stable_uuid, timestamp
 
 DRIVER = "gpu.nvidia.com"
 _API = "resource.k8s.io/v1"
@@ -58,17 +58,7 @@ def allocated(unallocated: Object, node: str, *devices: str, driver: str = DRIVE
 
 
 def warning(about: Object, message: str, at: float) -> Object:
-    involved = {"kind": "ResourceClaim"} | {key: about["metadata"][key] for key in ("namespace", "name", "uid")}
-    return {
-        "apiVersion": "v1",
-        "kind": "Event",
-        "metadata": {"namespace": involved["namespace"], "name": f"{involved['name']}.{int(at)}"},
-        "involvedObject": involved,
-        "type": "Warning",
-        "reason": "Failed",
-        "message": message,
-        "lastTimestamp": timestamp(at),
-    }
+    return event(about, str(int(at)), "Warning", "Failed", message, at)
 
 
 def claiming(pod: Object, name: str, kind: str = "resourceClaimName") -> Object:

@@ -114,6 +114,20 @@ def queued_job(path: str, pods: int, asks: dict[str, Any], since: float, queue: 
     }
 
 
+def event(about: Object, suffix: str, kind: str, reason: str, message: str, at: float) -> Object:
+    involved = {"kind": about["kind"]} | {key: about["metadata"][key] for key in ("namespace", "name", "uid")}
+    return {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"namespace": involved["namespace"], "name": f"{involved['name']}.{suffix}"},
+        "involvedObject": involved,
+        "type": kind,
+        "reason": reason,
+        "message": message,
+        "lastTimestamp": timestamp(at),
+    }
+
+
 def with_status(pod: Object, *containers: Object, **status: Any) -> Object:
     if containers:
         status["containerStatuses"] = list(containers)

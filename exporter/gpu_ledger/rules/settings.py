@@ -1,4 +1,4 @@
-"""What a user can set. The defaults are with the flags, in cli/options.py."""
+"""What a user can set. The defaults are with the flags, in cli/slo_options.py."""
 
 from msgspec import Struct
 

@@ -112,6 +112,10 @@ def money(amount: float | None, currency: str) -> str:
     return "" if amount is None else f"{amount:,.2f} {currency}".strip()
 
 
+def waster_name(waster: Waster) -> str:
+    return f"{waster.workload_kind} {waster.namespace}/{waster.workload}"
+
+
 def verdict(found: Objective) -> str:
     if found.budget_remaining is None:
         return f"The objective is {found.objective * 100:g}%. There is nothing to judge it by."
@@ -158,7 +162,7 @@ def tables(found: Answer) -> Iterator[tuple[str, list[str], list[list[str]]]]:
     )
     wasters = [
         [
-            name(w.cluster, f"{w.workload_kind} {w.namespace}/{w.workload}"),
+            name(w.cluster, waster_name(w)),
             hours(w.wasted_hours),
             *[money(w.wasted_cost, found.currency) or "-"] * priced,
         ]

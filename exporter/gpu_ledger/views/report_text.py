@@ -9,7 +9,7 @@ from gpu_ledger.analysis.report import Figures
 from gpu_ledger.model import State
 from gpu_ledger.views import words
 from gpu_ledger.views.page import Page
-from gpu_ledger.views.report import Answer, headlines, percent, tables, verdict
+from gpu_ledger.views.report import Answer, headlines, percent, tables, verdict, waster_name
 
 _FIGURES = [name for name in Figures.__struct_fields__ if name not in ("cluster", "name", "hours")]
 _COLUMNS = ["start", "end", "scope", "cluster", "name", *_FIGURES, *(f"{state}_hours" for state in State)]
@@ -45,8 +45,7 @@ def as_csv(found: Answer) -> str:
                 {"scope": scope, **msgspec.structs.asdict(row), **{f"{s}_hours": h for s, h in row.hours.items()}}
             )
     for waster in found.wasters:
-        name = f"{waster.workload_kind} {waster.namespace}/{waster.workload}"
-        rows.append({"scope": "workload", "name": name, **msgspec.structs.asdict(waster)})
+        rows.append({"scope": "workload", "name": waster_name(waster), **msgspec.structs.asdict(waster)})
     rows += [{"scope": "warning", "name": text} for text in found.warnings]
 
     text = io.StringIO()
