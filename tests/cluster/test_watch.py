@@ -75,6 +75,7 @@ def test_it_lists_in_pages_and_follows_changes_without_listing_again(plane, prox
 
 def test_a_bookmark_moves_a_quiet_watch_on(plane, proxy, watching):
     watch = watching(proxy.kubeconfig, Timing(watch_seconds=8))
+    assert proxy.watch_opened.wait(60)  # the server sends no bookmark for a change from before the watch opened
 
     elsewhere = int(plane.create(manifest("default/elsewhere", "busy"))["metadata"]["resourceVersion"])
 

@@ -11,6 +11,7 @@ class Proxy(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.plane = plane
         self.queries = []
+        self.watch_opened = threading.Event()  # the API server has accepted one
         self.fault = lambda query: None  # gives a status, "stall", "cut", "empty" or None
         self.rewrite = lambda line: line
         self.closing = threading.Event()
@@ -52,6 +53,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
                 upstream = refusal
             with upstream:
                 self._begin(upstream.status)
+                if "watch" in query:
+                    proxy.watch_opened.set()
                 for line in upstream:
                     self._chunk(line[: len(line) // 2] if fault == "cut" else proxy.rewrite(line))
                     if fault == "cut":
