@@ -5,7 +5,7 @@ python3 dev.py demo [flags]      the demo (needs only Python)
 python3 dev.py test [args]       the tests; arguments go to pytest
 python3 dev.py hardware [flags]  known loads on an unused NVIDIA GPU, against our states and nvidia-smi
 python3 dev.py lint              ruff, mypy and the layering check
-python3 dev.py generate          rewrite the rules, the dashboard and the reference pages from their sources
+python3 dev.py generate          rewrite the rules, the dashboards and the reference pages from their sources
 """
 
 from __future__ import annotations
@@ -14,12 +14,13 @@ import hashlib
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = str(VENV / "bin" / "python")
-_IN_PARALLEL = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile")  # a file's tests share their servers
+_IN_PARALLEL = ("--numprocesses=4", "--dist=loadfile")  # a file's tests share their servers, and often wait for them
 
 
 def install(extra: str) -> None:
@@ -43,7 +44,7 @@ def main() -> None:
     command, arguments = "".join(sys.argv[1:2]), sys.argv[2:]
     steps = {
         "demo": [["-m", "gpu_ledger", "demo", *arguments]],
-        "test": [["-m", "scripts.fetch_tools"], ["-m", "pytest", *(arguments or _IN_PARALLEL)]],
+        "test": [["-m", "pytest", *(arguments or _IN_PARALLEL)]],
         "hardware": [["-m", "hardware.check", *arguments]],
         "lint": [
             ["-m", "ruff", "check"],
@@ -56,7 +57,9 @@ def main() -> None:
     if steps is None:
         print(__doc__, file=sys.stderr)
         sys.exit(0 if command in ("-h", "--help") else 2)
-    install("" if command in ("demo", "hardware") else "[dev]")
+    fetches = command == "test"
+    with subprocess.Popen([sys.executable, "-m", "scripts.fetch_tools"], cwd=ROOT) if fetches else nullcontext():
+        install("" if command in ("demo", "hardware") else "[dev]")
     if command != "demo":
         os.chdir(ROOT)
     for step in steps[:-1]:

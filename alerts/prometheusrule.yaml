@@ -119,7 +119,7 @@ spec:
           {{- end }}
           Fix or scale down a holder's owner: a deleted pod comes back if it has one.
         runbook_url: alerts/runbooks/GPUWasteBlocksScheduling.md
-        dashboard_url: /d/gpu-ledger-overview?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-namespace={{ or
+        dashboard_url: /d/gpu-ledger-waiting?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-namespace={{ or
           $labels.namespace "$__all" | urlquery }}
     - record: gpuledger:scheduling_failing:now
       expr: group by (cluster, namespace, workload_kind, workload) (gpuledger:pod_unschedulable_seconds)
@@ -140,7 +140,7 @@ spec:
           - waiting for {{ printf "%.4g" .Value }} {{ .Labels.resource }} in all, cause: {{ .Labels.cause }}
           {{- end }}
         runbook_url: alerts/runbooks/GPUSchedulingFailing.md
-        dashboard_url: /d/gpu-ledger-overview?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-namespace={{ or
+        dashboard_url: /d/gpu-ledger-waiting?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-namespace={{ or
           $labels.namespace "$__all" | urlquery }}
     - alert: GPUSchedulingFailing
       expr: round(time() - gpuledger:scheduling_failing:since) >= 3600
@@ -155,7 +155,7 @@ spec:
           - waiting for {{ printf "%.4g" .Value }} {{ .Labels.resource }} in all, cause: {{ .Labels.cause }}
           {{- end }}
         runbook_url: alerts/runbooks/GPUSchedulingFailing.md
-        dashboard_url: /d/gpu-ledger-overview?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-namespace={{ or
+        dashboard_url: /d/gpu-ledger-waiting?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-namespace={{ or
           $labels.namespace "$__all" | urlquery }}
     - record: gpuledger:node_fault_blocks:now
       expr: |-
@@ -177,7 +177,7 @@ spec:
           - waiting for {{ printf "%.4g" .Value }} {{ .Labels.resource }} in all, cause: {{ .Labels.cause }}
           {{- end }}
         runbook_url: alerts/runbooks/GPUNodeFaultBlocksScheduling.md
-        dashboard_url: /d/gpu-ledger-overview?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-namespace={{ or
+        dashboard_url: /d/gpu-ledger-waiting?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-namespace={{ or
           $labels.namespace "$__all" | urlquery }}
     - record: gpuledger:idle:now
       expr: group by (cluster, namespace, workload_kind, workload) (gpuledger:pod_overdue_idle_seconds)
@@ -203,8 +203,8 @@ spec:
           Its annotation gpu-ledger/idle-allowance cannot be read. Give a duration such as 4h, or never.
           {{- end }}
         runbook_url: alerts/runbooks/GPUReservedButIdle.md
-        dashboard_url: /d/gpu-ledger-overview?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-namespace={{ or
-          $labels.namespace "$__all" | urlquery }}
+        dashboard_url: /d/gpu-ledger-node?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-namespace={{ or $labels.namespace
+          "$__all" | urlquery }}&var-workload={{ or $labels.workload "$__all" | urlquery }}
     - record: gpuledger:held_by_failing:now
       expr: group by (cluster, namespace, workload_kind, workload) (gpuledger_pod_stuck_units)
     - record: gpuledger:held_by_failing:since
@@ -226,8 +226,8 @@ spec:
           {{- end }}
           {{- end }}
         runbook_url: alerts/runbooks/GPUHeldByFailingPod.md
-        dashboard_url: /d/gpu-ledger-overview?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-namespace={{ or
-          $labels.namespace "$__all" | urlquery }}
+        dashboard_url: /d/gpu-ledger-node?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-namespace={{ or $labels.namespace
+          "$__all" | urlquery }}&var-workload={{ or $labels.workload "$__all" | urlquery }}
     - record: gpuledger:not_advertised:now
       expr: |-
         group by (cluster, node) (gpuledger_node_not_advertised or gpuledger_gpu_fault{fault=~"no_driver|not_offered"})
@@ -253,7 +253,7 @@ spec:
           - pod {{ .Labels.namespace }}/{{ .Labels.pod }} is failing: {{ .Labels.reason }}
           {{- end }}
         runbook_url: alerts/runbooks/GPUNotAdvertised.md
-        dashboard_url: /d/gpu-ledger-overview?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-node={{ or $labels.node
+        dashboard_url: /d/gpu-ledger-node?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-node={{ or $labels.node
           "$__all" | urlquery }}
     - record: gpuledger:unhealthy:now
       expr: group by (cluster, node) (gpuledger:node_unhealthy_units or gpuledger_gpu_fault{fault=~"lost|unreadable|held_unhealthy"})
@@ -278,7 +278,7 @@ spec:
           - pod {{ .Labels.namespace }}/{{ .Labels.pod }} is failing: {{ .Labels.reason }}
           {{- end }}
         runbook_url: alerts/runbooks/GPUUnhealthy.md
-        dashboard_url: /d/gpu-ledger-overview?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-node={{ or $labels.node
+        dashboard_url: /d/gpu-ledger-node?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-node={{ or $labels.node
           "$__all" | urlquery }}
     - record: gpuledger:admission_failing:now
       expr: |-
@@ -308,7 +308,7 @@ spec:
           - card {{ .Labels.gpu }}: {{ .Labels.model }}
           {{- end }}
         runbook_url: alerts/runbooks/GPUAdmissionFailing.md
-        dashboard_url: /d/gpu-ledger-overview?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-node={{ or $labels.node
+        dashboard_url: /d/gpu-ledger-node?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-node={{ or $labels.node
           "$__all" | urlquery }}
     - record: gpuledger:unreserved_by_pod:now
       expr: group by (cluster, namespace, workload_kind, workload) (gpuledger_gpu_unreserved_processes{pod!=""})
@@ -354,7 +354,7 @@ spec:
           - {{ .Labels.process }} on {{ .Labels.gpu }}
           {{- end }}
         runbook_url: alerts/runbooks/GPUUsedWithoutReservation.md
-        dashboard_url: /d/gpu-ledger-overview?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-node={{ or $labels.node
+        dashboard_url: /d/gpu-ledger-node?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-node={{ or $labels.node
           "$__all" | urlquery }}
     - record: gpuledger:use_burn:now
       expr: |-
@@ -385,8 +385,8 @@ spec:
           - {{ .Labels.namespace }}/{{ .Labels.workload }} has wasted {{ printf "%.0f" .Value }} GPU-hours in a day
           {{- end }}
         runbook_url: alerts/runbooks/GPUUtilizationBudgetBurn.md
-        dashboard_url: /d/gpu-ledger-overview?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-namespace={{ or
-          $labels.namespace "$__all" | urlquery }}&var-model={{ or $labels.model "$__all" | urlquery }}
+        dashboard_url: /d/gpu-ledger-slo?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-namespace={{ or $labels.namespace
+          "$__all" | urlquery }}&var-model={{ or $labels.model "$__all" | urlquery }}
     - record: gpuledger:wait_burn:now
       expr: |-
         group by (cluster, scope, namespace, model) (
@@ -416,8 +416,8 @@ spec:
           - {{ .Labels.namespace }} is waiting for {{ printf "%.4g" .Value }} {{ .Labels.resource }}
           {{- end }}
         runbook_url: alerts/runbooks/GPUWaitBudgetBurn.md
-        dashboard_url: /d/gpu-ledger-overview?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-namespace={{ or
-          $labels.namespace "$__all" | urlquery }}&var-model={{ or $labels.model "$__all" | urlquery }}
+        dashboard_url: /d/gpu-ledger-slo?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-namespace={{ or $labels.namespace
+          "$__all" | urlquery }}&var-model={{ or $labels.model "$__all" | urlquery }}
     - record: gpuledger:source_down:now
       expr: max by (cluster, role, node, source) (gpuledger_source_up) == 0
     - record: gpuledger:source_down:since
@@ -609,3 +609,125 @@ spec:
         window: 7d
     - record: gpuledger:slo_budget_remaining:ratio
       expr: 1 - gpuledger:slo_burn_rate{window="7d"}
+  - name: gpu-ledger-dashboards
+    interval: 30s
+    rules:
+    - record: gpuledger:cluster_seen
+      expr: |-
+        max by (cluster) (gpuledger_source_up{role="cluster", source="kubernetes"})
+        or 0 * group by (cluster) (gpuledger_source_up)
+    - record: gpuledger:node_info
+      expr: |-
+        group by (cluster, node, model) (gpuledger_gpu_info)
+        or on (cluster, node) gpuledger:node_model
+        or on (cluster, node) group by (cluster, node) (gpuledger_node_capacity_units)
+        or on (cluster, node) group by (cluster, node) (gpuledger_node_not_advertised)
+        or on (cluster, node) group by (cluster, node) (gpuledger_source_up{role="node"})
+    - record: gpuledger:pod_state
+      expr: |-
+        topk by (cluster, namespace, pod, node, resource) (1,
+          group by (cluster, namespace, pod, node, resource, workload_kind, workload, phase) (gpuledger_pod_requested_units{node!=""})
+          or on (cluster, namespace, pod, node, resource) group by (cluster, namespace, pod, node, resource, workload_kind, workload, phase) (gpuledger_pod_allocated_units)
+          or on (cluster, namespace, pod, node, resource) group by (cluster, namespace, pod, node, resource, workload_kind, workload) (gpuledger_pod_stuck_units or gpuledger_pod_gpu_state)
+        )
+        * on (cluster, namespace, pod, node, resource) group_left (state, reason)
+        topk by (cluster, namespace, pod, node, resource) (1,
+          gpuledger_pod_gpu_state{state="active"}
+          or on (cluster, namespace, pod, node, resource) gpuledger_pod_stuck_units
+          or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="unknown"}
+          or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="idle_loaded"}
+          or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="idle_empty"}
+          or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="starting"}
+          or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="terminating"}
+          or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="init_only"}
+          or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="failing"}
+          or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="no_pod"}
+          or on (cluster, namespace, pod, node, resource) label_replace(gpuledger_pod_requested_units{node!=""}, "state", "unknown", "", "")
+        ) ^ 0
+    - record: gpuledger:pod_wasting_units
+      expr: |-
+        max by (cluster, namespace, pod, node, resource, workload_kind, workload) (gpuledger_pod_stuck_units unless on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="active"})
+        or on (cluster, namespace, pod, node, resource) sum by (cluster, namespace, pod, node, resource, workload_kind, workload) (
+          max by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) (gpuledger_pod_allocated_units)
+          and on (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) gpuledger_pod_gpu_state{state=~"idle_loaded|idle_empty|failing|init_only"}
+        )
+    - record: gpuledger:held_units
+      labels:
+        stage: reserved
+      expr: |-
+        sum by (cluster, node, namespace, resource) (
+          max by (cluster, namespace, pod, node, resource) (gpuledger_pod_requested_units{node!=""} or gpuledger_pod_stuck_units{state="no_pod"})
+        )
+    - record: gpuledger:held_units
+      labels:
+        stage: allocated
+      expr: sum by (cluster, node, namespace, resource) (max by (cluster, namespace, pod, node, resource, workload_kind, workload,
+        container, gpu, device) (gpuledger_pod_allocated_units))
+    - record: gpuledger:held_units
+      labels:
+        stage: active
+      expr: |-
+        sum by (cluster, node, namespace, resource) (
+          max by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) (gpuledger_pod_allocated_units) and on (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) gpuledger_pod_gpu_state{state="active"}
+          or 0 * group by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) (gpuledger_pod_gpu_state{state!="unknown"})
+        )
+    - record: gpuledger:held_units
+      labels:
+        stage: unknown
+      expr: |-
+        sum by (cluster, node, namespace, resource) (
+          max by (cluster, namespace, pod, node, resource) (gpuledger_pod_requested_units{node!=""})
+          and on (cluster, namespace, pod, node, resource) (gpuledger:pod_state{state="unknown"} or gpuledger_pod_gpu_state{state="unknown"})
+        )
+    - record: gpuledger:state_gpus
+      expr: sum by (cluster, model, namespace, state) (rate(gpuledger_gpu_seconds_total[5m])) > 0
+    - record: gpuledger:waiting_pods
+      expr: count by (cluster, namespace, cause) (group by (cluster, namespace, pod, cause) (gpuledger_pod_waiting_seconds))
+    - record: gpuledger:blind_spot
+      expr: |-
+        group by (cluster, node, problem) (
+          label_replace(max by (cluster, node, source) (gpuledger_source_up) == 0, "problem", "$1 is down", "source", "(.*)")
+          or label_replace(
+            gpuledger_node_capacity_units{resource=~"(.+[.])?(nvidia|amd|intel)[.]com(/.+)?"} > 0 unless on (cluster, node) gpuledger_source_up,
+            "problem", "no agent is scraped", "", ""
+          )
+          or label_replace(
+            group by (cluster) (gpuledger_source_up) unless on (cluster) gpuledger_source_up{role="cluster"},
+            "problem", "the cluster role is not scraped", "", ""
+          )
+        )
+    - record: gpuledger:node_trouble
+      expr: |-
+        group by (cluster, node, problem) (
+          label_replace(gpuledger_node_not_advertised, "problem", "has $1 GPUs and offers none", "vendor", "(.*)")
+          or label_replace(gpuledger:node_unhealthy_units, "problem", "has unhealthy $1", "resource", "(.*)")
+          or label_replace(gpuledger_node_rejected_pods, "problem", "has refused $1 to pods", "resource", "(.*)")
+          or label_replace(gpuledger_gpu_fault, "problem", "has a card with the fault $1", "fault", "(.*)")
+          or label_replace(gpuledger_gpu_unreserved_processes, "problem", "has use without a reservation", "", "")
+          or label_replace(gpuledger_system_pod_failing, "problem", "has the failing pod $1", "pod", "(.*)")
+        )
+  - name: gpu-ledger-hours
+    interval: 4m
+    rules:
+    - record: gpuledger:gpu_hours
+      expr: sum by (cluster, model, namespace) (rate(gpuledger_gpu_seconds_total{namespace!=""}[5m])) * 240 / 3600
+      labels:
+        of: reserved
+    - record: gpuledger:gpu_hours
+      expr: sum by (cluster, model, namespace) (rate(gpuledger_gpu_seconds_total{state="active"}[5m])) * 240 / 3600 or on
+        (cluster, model, namespace) 0 * gpuledger:gpu_hours{of="reserved"}
+      labels:
+        of: active
+    - record: gpuledger:gpu_hours
+      expr: sum by (cluster, model, namespace) (rate(gpuledger_wasted_seconds_total[5m])) * 240 / 3600 or on (cluster, model,
+        namespace) 0 * gpuledger:gpu_hours{of="reserved"}
+      labels:
+        of: wasted
+    - record: gpuledger:gpu_hours
+      expr: sum by (cluster, model, namespace) (rate(gpuledger_gpu_seconds_total{namespace!="", state="unknown"}[5m])) * 240
+        / 3600 or on (cluster, model, namespace) 0 * gpuledger:gpu_hours{of="reserved"}
+      labels:
+        of: unknown
+    - record: gpuledger:wasted_gpu_hours
+      expr: sum by (cluster, model, namespace, node, workload_kind, workload) (rate(gpuledger_wasted_seconds_total[5m])) *
+        240 / 3600 > 0

@@ -1,247 +1,149 @@
-"""The source of overview.json."""
+"""Where are my GPUs now?"""
 
-from typing import Any
-
-from grafana_foundation_sdk.builders import dashboard, prometheus, stat, table, timeseries
-from grafana_foundation_sdk.builders.common import ReduceDataOptions, StackingConfig, VizLegendOptions
-from grafana_foundation_sdk.cog.encoder import JSONEncoder
-from grafana_foundation_sdk.models import common
-from grafana_foundation_sdk.models import dashboard as model
-from grafana_foundation_sdk.models.prometheus import PromQueryFormat
-
-from gpu_ledger.model import State
-from gpu_ledger.rules.build import DASHBOARD
-
-SOURCE = common.DataSourceRef(type_val="prometheus", uid="${datasource}")
-# Blues are in order, oranges and purple are waste, greys are neither. No meaning rests on red against green.
-COLOURS = {
-    State.ACTIVE: "#0072B2",
-    State.STARTING: "#56B4E9",
-    State.TERMINATING: "#8C9EB5",
-    State.FAILING: "#D55E00",
-    State.INIT_ONLY: "#CC79A7",
-    State.NO_POD: "#AA4499",
-    State.IDLE_LOADED: "#E69F00",
-    State.IDLE_EMPTY: "#F0E442",
-    State.UNKNOWN: "#999999",
-    State.UNRESERVED_USE: "#882255",
-    State.UNAVAILABLE: "#555555",
-    State.FREE: "#009E73",
-}
-_LEAST_WASTEFUL_FIRST = (
-    State.ACTIVE,
-    State.UNKNOWN,
-    State.STARTING,
-    State.TERMINATING,
-    State.IDLE_LOADED,
-    State.IDLE_EMPTY,
-    State.FAILING,
-    State.INIT_ONLY,
-    State.NO_POD,
+from dashboards.board import Board
+from dashboards.panels import NONE, Label, Value, chart, data_figure, figure, link, listing
+from dashboards.queries import (
+    MODEL,
+    NAMESPACE,
+    NODE,
+    SEEN,
+    if_all,
+    none_unless,
+    on_nodes,
+    or_zero,
+    series,
+    supply,
+    unless_all,
 )
-_POD = "namespace, pod, node, resource"
-_HOLDING = f"{_POD}, container, gpu, device"
-_NODE = 'node=~"$node"'
-_NAMESPACE = 'namespace=~"$namespace"'
-_HELD = f'{_NAMESPACE}, {_NODE}, node!=""'
-# A count is 0 only while the cluster role can see. Otherwise it is missing.
-_OR_NONE = 'or 0 * (max(gpuledger_source_up{role="cluster"}) == 1)'
+from dashboards.waiting import WAITING_PODS
+
+_WORKLOAD = "cluster, namespace, workload_kind, workload"
+_RESOURCE = "cluster, resource"
+_MOST = 10
+_UNITS = "Units of all resources together: a MIG instance or a time slice counts as one."
+_TO_NODE = Label("Node", "node", link("node", node="Node", namespace=""))
+# The cluster role's own problems have no node, and matter whichever is chosen.
+_BLIND = f"""({on_nodes(":blind_spot")} or {series(":blind_spot", 'node=""')})"""
 
 
-def _query(ref: str, expr: str) -> prometheus.Dataquery:
-    return prometheus.Dataquery().ref_id(ref).expr(expr).datasource(SOURCE)
+def _held(stage: str, by: str = "") -> str:
+    units = on_nodes(":held_units", NAMESPACE, f'stage="{stage}"')
+    return f"sum by ({by}) {units}" if by else f"sum{units}"
 
 
-def _stat(x: int, title: str, description: str, expr: str) -> stat.Panel:
-    return (
-        stat.Panel()
-        .title(title)
-        .description(description)
-        .datasource(SOURCE)
-        .grid_pos(model.GridPos(h=4, w=4, x=x, y=0))
-        .with_target(_query("A", expr).instant())
-        .unit("none")
-        .no_value("no data")
-        .reduce_options(ReduceDataOptions().calcs(["lastNotNull"]))
-        .color_mode(common.BigValueColorMode.NONE)
-    )
+def _from_agents(stage: str) -> str:
+    """With something reserved and no word from an agent, it is not 0."""
+    return f"{_held(stage)} or (0 * {SEEN} unless {_held('reserved')})"
 
 
-def _table(y: int, title: str, description: str, columns: dict[str, str], **queries: str) -> table.Panel:
-    organize = {
-        "excludeByName": {"Time": True},
-        "indexByName": {name: index for index, name in enumerate(columns)},
-        "renameByName": columns,
-    }
-    return (
-        table.Panel()
-        .title(title)
-        .description(description)
-        .datasource(SOURCE)
-        .grid_pos(model.GridPos(h=9, w=24, x=0, y=y))
-        .targets([_query(ref, expr).instant().format(PromQueryFormat.TABLE) for ref, expr in queries.items()])
-        .with_transformation(model.DataTransformerConfig(id_val="merge", options={}))
-        .with_transformation(model.DataTransformerConfig(id_val="organize", options=organize))
-        .filterable(True)
-    )
+_FIGURES = (
+    data_figure(),
+    figure("Capacity", f"What the nodes have, healthy or not. {_UNITS}", or_zero(f"sum({supply('capacity')})")),
+    figure("Offered", f"What they offer to the scheduler. {_UNITS}", or_zero(f"sum({supply('allocatable')})")),
+    figure("Reserved", f"What the scheduler counts for bound pods. {_UNITS}", or_zero(_held("reserved"))),
+    figure("Allocated", f"What agents saw the kubelets hand over. {_UNITS}", _from_agents("allocated")),
+    figure("Active", f"What agents saw doing work lately. {_UNITS}", _from_agents("active")),
+    figure(
+        "Use unknown",
+        f"Reserved by pods whose use cannot be seen in full. They may well be busy. {_UNITS}",
+        or_zero(_held("unknown")),
+        texts=NONE,
+    ),
+    WAITING_PODS,
+)
 
+_NOW = f"sum by ({_WORKLOAD}) {on_nodes(':pod_wasting_units', NAMESPACE)}"
+_HOURS = f"sum by ({_WORKLOAD}) (sum_over_time({series(':wasted_gpu_hours', NAMESPACE, NODE, MODEL)}[$__range]))"
+_WASTERS = listing(
+    "Who wastes most",
+    f"The {_MOST} workloads that have wasted most GPU-hours in this time range, and the {_MOST} that waste most units "
+    "now, idle or stuck. 'none seen' means that the use of some GPUs is not known.",
+    f"topk({_MOST}, {_HOURS}) or 0 * topk({_MOST}, {_NOW})",
+    _WORKLOAD,
+    (
+        Label("Namespace", "namespace"),
+        Label("Workload", "workload", link("node", namespace="Namespace", workload="Workload")),
+        Label("Kind", "workload_kind"),
+        Value("Units now", _NOW),
+        Value("GPU-hours", _HOURS, decimals=1),
+    ),
+    empty=none_unless(_held("unknown"), "namespace"),
+)
 
-def _properties(**values: Any) -> list[model.DynamicConfigValue]:
-    return [model.DynamicConfigValue(id_val=name.replace("__", "."), value=value) for name, value in values.items()]
+_WAIT = f"{_WORKLOAD}, cause"
+_PODS = f"max by ({_WAIT}, pod) ({series('pod_waiting_seconds', NAMESPACE)})"
+_WAITERS = listing(
+    "Who waits",
+    f"The {_MOST} workloads that have waited longest. They have no node yet, so Node and Model do not apply.",
+    f"topk({_MOST}, max by ({_WAIT}) ({_PODS}))",
+    _WAIT,
+    (
+        Label("Namespace", "namespace", link("waiting", namespace="Namespace")),
+        Label("Workload", "workload"),
+        Label("Cause", "cause"),
+        Value("Pods", f"count by ({_WAIT}) ({_PODS})"),
+        Value("For", f"max by ({_WAIT}) ({_PODS})", "s", 1),
+    ),
+)
 
+_LEDGER = chart(
+    "GPU time by state",
+    "In whole cards. With all namespaces chosen, the stack is as high as the number of cards that agents see.",
+    "none",
+    {
+        "{{state}}": f"sum by (state) ({series(':state_gpus', NAMESPACE, MODEL, if_all('node'))}"
+        f" or rate({series('gpu_seconds_total', NAMESPACE, NODE, MODEL, unless_all('node'))}[$__rate_interval]) > 0)"
+    },
+    stacked=True,
+)
 
-def _holders() -> table.Panel:
-    requested = f"max by ({_POD}, phase) (gpuledger_pod_requested_units{{{_HELD}}})"
-    # One state for a pod: that of its least wasteful GPU. Without an agent, the API's word, and failing that unknown.
-    ranked = " or ".join(
-        f'gpuledger_pod_gpu_state{{{_HELD}, state="{state}"}} * {len(State) - rank}'
-        for rank, state in enumerate(_LEAST_WASTEFUL_FIRST)
-    )
-    state = (
-        f"topk by ({_POD}) (1, {ranked} or on ({_POD}) gpuledger_pod_stuck_units{{{_HELD}}}"
-        f' or on ({_POD}) label_replace({requested}, "state", "unknown", "", ""))'
-    )
+_UNSEEN = listing(
+    "What we cannot see",
+    "Up to 100 sources that are down and GPU nodes without an agent. Nothing behind them is ever called idle. "
+    "The exporter's log and its own page say why.",
+    f"topk(100, {_BLIND})",
+    "",
+    (Label("Problem", "problem"), _TO_NODE),
+)
 
-    def by_holding(metric: str) -> str:
-        return f"max by ({_POD}, container, gpu, device) ({metric}{{{_HELD}}})"
-
-    colours = {name: model.ValueMappingResult(color=colour) for name, colour in COLOURS.items()}
-    return (
-        _table(
-            4,
-            "Who holds the GPUs",
-            "One row for each bound pod and resource. A pod with several GPUs shows its least wasteful state and its "
-            "mean utilization. A question mark is unknown, not zero.",
-            {
-                "namespace": "Namespace",
-                "pod": "Pod",
-                "node": "Node",
-                "resource": "Resource",
-                "phase": "Phase",
-                "Value #A": "Requested",
-                "Value #B": "Allocated",
-                "Value #C": "Utilization",
-                "state": "State",
-                "Value #D": "Idle for",
-            },
-            A=f"{requested} * on ({_POD}) group_left (state) ({state} ^ 0)",
-            B=f"sum by ({_POD}) ({by_holding('gpuledger_pod_allocated_units')})",
-            C=f"avg by ({_POD}) ({by_holding('gpuledger_pod_utilization_ratio')})",
-            D=f"min by ({_POD}) (gpuledger_pod_idle_seconds{{{_HELD}}}) > 0",
-        )
-        .override_by_name("Allocated", _properties(noValue="?"))
-        .override_by_name("Utilization", _properties(unit="percentunit", decimals=0, noValue="?"))
-        .override_by_name("Idle for", _properties(unit="s"))
-        .override_by_name(
-            "State",
-            _properties(
-                mappings=[model.ValueMap(options={str(name): result for name, result in colours.items()})],
-                custom__cellOptions={"type": "color-background"},
-            ),
-        )
-    )
-
-
-def _waiting() -> table.Panel:
-    pod = "namespace, pod, resource, workload_kind, workload"
-    waiting = f"gpuledger_pod_waiting_seconds{{{_NAMESPACE}}}"
-    return _table(
-        13,
-        "Who waits",
-        "GPU pods that have no node yet. The Node variable does not apply here.",
-        {
-            "namespace": "Namespace",
-            "pod": "Pod",
-            "workload_kind": "Kind",
-            "workload": "Workload",
-            "resource": "Resource",
-            "Value #B": "Requested",
-            "cause": "Cause",
-            "Value #A": "Waiting for",
-        },
-        A=f"max by ({pod}, cause) ({waiting})",
-        B=f"max by ({pod}) (gpuledger_pod_requested_units and on ({pod}) {waiting})",
-    ).override_by_name("Waiting for", _properties(unit="s"))
-
-
-def _ledger() -> timeseries.Panel:
-    expr = f"sum by (state) (rate(gpuledger_gpu_seconds_total{{{_NAMESPACE}, {_NODE}}}[$__rate_interval]))"
-    panel = (
-        timeseries.Panel()
-        .title("GPUs by state")
-        .description("The ledger. With all namespaces chosen, the stack is the number of GPUs that agents see.")
-        .datasource(SOURCE)
-        .grid_pos(model.GridPos(h=9, w=24, x=0, y=22))
-        .with_target(_query("A", expr).legend_format("{{state}}"))
-        .unit("none")
-        .min(0)
-        .fill_opacity(70)
-        .legend(VizLegendOptions().show_legend(True))
-        .stacking(StackingConfig().mode(common.StackingMode.NORMAL))
-    )
-    for state, colour in COLOURS.items():
-        panel.override_by_name(state, _properties(color={"mode": "fixed", "fixedColor": colour}))
-    return panel
-
-
-def _stats() -> list[stat.Panel]:
-    def total(selector: str, by: str = "node, resource") -> str:
-        return f"sum(max by ({by}) ({selector})) {_OR_NONE}"
-
-    stats = {
-        "Offered": ("Units that nodes offer.", total(f"gpuledger_node_allocatable_units{{{_NODE}}}")),
-        "Reserved": ("Units held by pods of any namespace.", total(f"gpuledger_node_reserved_units{{{_NODE}}}")),
-        "Stuck": (
-            "Units held by pods that are failing, init-only or overdue.",
-            total(f"gpuledger_pod_stuck_units{{{_HELD}}}", _POD),
+_BY_RESOURCE = listing(
+    "From capacity to active, by resource",
+    "The figures at the top, in each resource's own units. A question mark is unknown, not zero.",
+    f"sum by ({_RESOURCE}) ({supply('capacity')})",
+    _RESOURCE,
+    (
+        Label("Resource", "resource"),
+        Value("Capacity", f"sum by ({_RESOURCE}) ({supply('capacity')})"),
+        Value("Offered", f"sum by ({_RESOURCE}) ({supply('allocatable')})"),
+        Value("Reserved", f"{_held('reserved', _RESOURCE)} or 0 * sum by ({_RESOURCE}) ({supply('capacity')})"),
+        *(
+            Value(
+                stage.capitalize(),
+                f"{_held(stage, _RESOURCE)}"
+                f" or (0 * sum by ({_RESOURCE}) ({supply('capacity')}) unless {_held('reserved', _RESOURCE)})",
+                missing="?",
+            )
+            for stage in ("allocated", "active")
         ),
-        "Idle": (
-            "GPUs whose holder has done no work lately, of those that agents can see.",
-            f"sum(max by ({_HOLDING}) (gpuledger_pod_allocated_gpus) and on ({_HOLDING})"
-            f' gpuledger_pod_gpu_state{{{_HELD}, state=~"idle_loaded|idle_empty"}})'
-            f' or 0 * (max(gpuledger_source_up{{source=~"nvml|dcgm|amdgpu|intel", {_NODE}}}) == 1)',
-        ),
-        "Waiting pods": (
-            "GPU pods that have no node yet.",
-            f"count(count by (namespace, pod) (gpuledger_pod_waiting_seconds{{{_NAMESPACE}}})) {_OR_NONE}",
-        ),
-        "Blind spots": (
-            "Sources that are down, and GPU nodes without an agent.",
-            "count(max by (role, node, source) (gpuledger_source_up) == 0"
-            ' or count by (node) (gpuledger_node_capacity_units > 0) unless on (node) gpuledger_source_up{role="node"})'
-            f" {_OR_NONE}",
-        ),
-    }
-    return [_stat(4 * index, title, *rest) for index, (title, rest) in enumerate(stats.items())]
+    ),
+)
 
+_TROUBLE = listing(
+    "Nodes in trouble",
+    "Up to 100 ways in which nodes' hardware, offers and use disagree. `gpu-ledger doctor` there says more.",
+    f"topk(100, {on_nodes(':node_trouble')})",
+    "",
+    (_TO_NODE, Label("Problem", "problem")),
+    empty=none_unless(_BLIND, "node"),
+)
 
-def _variable(label: str, metric: str) -> dashboard.QueryVariable:
-    return (
-        dashboard.QueryVariable(label)
-        .label(label.capitalize())
-        .datasource(SOURCE)
-        .query(f"label_values({metric}, {label})")
-        .refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)
-        .sort(model.VariableSort.ALPHABETICAL_ASC)
-        .multi(True)
-        .include_all(True)
-        .all_value(".*")
-        .current(model.VariableOption(text="All", value="$__all"))
-    )
-
-
-def overview_json() -> str:
-    board = (
-        dashboard.Dashboard("GPU Ledger: overview")
-        .uid(DASHBOARD)
-        .tags(["gpu-ledger"])
-        .refresh("30s")
-        .time("now-3h", "now")
-        .with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
-        .with_variable(_variable("namespace", "gpuledger_pod_requested_units"))
-        .with_variable(_variable("node", "gpuledger_node_capacity_units"))
-    )
-    panels: list[stat.Panel | table.Panel | timeseries.Panel] = [*_stats(), _holders(), _waiting(), _ledger()]
-    for number, panel in enumerate(panels, 1):
-        board.with_panel(panel.id(number))
-    return JSONEncoder(sort_keys=True, indent=2).encode(board.build()) + "\n"
+BOARD = Board(
+    "overview",
+    "Where the GPUs are now, who wastes them, who waits, and what cannot be seen.",
+    (
+        (3, [(3, panel) for panel in _FIGURES]),
+        (7, [(12, _WASTERS), (12, _WAITERS)]),
+        (7, [(15, _LEDGER), (9, _UNSEEN)]),
+        (9, [(15, _BY_RESOURCE), (9, _TROUBLE)]),
+    ),
+)

@@ -1,4 +1,4 @@
-"""Fetch the real programs that the tests run against into .tools/, with no privileges.
+"""Fetch the real programs that the tests run against into .tools/, with no privileges and only Python's own library.
 
 What cannot be had is reported in a line, and the tests that need it are skipped.
 """
@@ -7,54 +7,79 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from scripts import ROOT
 
 TOOLS = ROOT / ".tools"
-CONDA, DEBIAN = TOOLS / "conda", TOOLS / "debian"
-CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl", "openssl")
-MONITORING = ("prometheus", "promtool", "alertmanager")
-_CONDA_PACKAGES = ("kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "openssl")
+CONDA, DEBIAN, GRAFANA = TOOLS / "conda", TOOLS / "debian", TOOLS / "grafana"
+_BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
+_CONDA_PACKAGES = ("kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "openssl", "docker-compose")
 
 
 class UnavailableError(Exception):
     pass
 
 
+def search_path() -> str:
+    ours = CONDA / "bin", DEBIAN / "usr/bin", TOOLS / "node/bin"
+    return os.pathsep.join([*map(str, ours), *os.get_exec_path()])
+
+
 def find(program: str) -> str | None:
-    return shutil.which(program, path=os.pathsep.join([f"{CONDA}/bin", f"{DEBIAN}/usr/bin", *os.get_exec_path()]))
+    if program == "chromium":
+        return next(filter(None, (shutil.which(name, path=search_path()) for name in _BROWSERS)), None)
+    if program == "@grafana/data":
+        return str(GRAFANA) if (GRAFANA / "node_modules/.package-lock.json").exists() else None
+    return shutil.which(program, path=search_path())
 
 
 def _run(*command: str | Path, cwd: Path = TOOLS) -> None:
-    result = subprocess.run(command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    env = os.environ | {"PATH": search_path()}
+    result = subprocess.run(command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if result.returncode:
         last_line = (result.stderr.strip() or result.stdout.strip() or "no message").splitlines()[-1]
         raise UnavailableError(f"{Path(command[0]).name} failed: {last_line}")
 
 
-def _fetch_control_plane() -> None:
+def from_conda(prefix: Path, *packages: str) -> None:
     conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
     if conda is None:
         raise UnavailableError("install micromamba, mamba or conda")
-    _run(conda, "create", "--yes", "--prefix", CONDA, "--override-channels", "-c", "conda-forge", *_CONDA_PACKAGES)
+    _run(conda, "create", "--yes", "--prefix", prefix, "--override-channels", "-c", "conda-forge", *packages)
+
+
+@contextmanager
+def _apt() -> Iterator[Callable[..., None]]:
+    """Gives a function that runs apt-get, and unpacks what that downloads without installing it."""
+    if shutil.which("apt-get") is None:
+        raise UnavailableError("there is no apt-get, so put the programs on PATH")
+    with tempfile.TemporaryDirectory(dir=TOOLS) as folder:
+        work = Path(folder)
+        for part in ("lists/partial", "cache/archives/partial"):
+            (work / part).mkdir(parents=True)
+        own = f"-oDir::State::lists={work}/lists", f"-oDir::Cache={work}/cache", "-oDebug::NoLocking=1"
+
+        def unpack(*arguments: str) -> None:
+            _run("apt-get", *own, *arguments, cwd=work)
+            for package in list(work.rglob("*.deb")):
+                _run("dpkg-deb", "--extract", package, DEBIAN)
+                package.unlink()
+
+        unpack("update")
+        yield unpack
 
 
 def _fetch_monitoring() -> None:
-    if shutil.which("apt-get") is None:
-        raise UnavailableError("there is no apt-get; put prometheus, promtool and alertmanager on PATH")
-    work = TOOLS / "apt"
-    for folder in ("lists/partial", "cache"):
-        (work / folder).mkdir(parents=True, exist_ok=True)
-    apt = ("apt-get", "-o", f"Dir::State::lists={work}/lists", "-o", f"Dir::Cache={work}/cache")
-    _run(*apt, "update")
-    for package in ("prometheus", "prometheus-alertmanager", "promtool"):
-        if package == "promtool" and (DEBIAN / "usr/bin/promtool").exists():
-            break  # it has its own package only since Debian 13
-        _run(*apt, "download", package, cwd=work)
-        _run("dpkg-deb", "--extract", next(work.glob(f"{package}_*.deb")), DEBIAN)
-    shutil.rmtree(work)
+    with _apt() as unpack:
+        unpack("download", "prometheus", "prometheus-alertmanager")
+        if not (DEBIAN / "usr/bin/promtool").exists():  # it has its own package since Debian 13
+            unpack("download", "promtool")
 
     # Debian's Alertmanager reads its templates from a fixed path under /usr, and has no flag for another. Our copy
     # gets a relative path of the same length, and the tests link ".usr" into the folder that they run it in.
@@ -64,17 +89,53 @@ def _fetch_monitoring() -> None:
     copy.chmod(0o755)
 
 
-def _ensure(what: str, programs: tuple[str, ...], fetch: Callable[[], None]) -> None:
-    if all(map(find, programs)):
+def _fetch_browser() -> None:
+    with _apt() as unpack:
+        unpack("install", "--yes", "--download-only", "--no-install-recommends", "chromium-headless-shell")
+    # Debian's own wrapper looks under /usr.
+    wrapper = DEBIAN / "usr/bin/chromium-headless-shell"
+    wrapper.write_text(
+        '#!/bin/sh\nlib="$(dirname "$0")/../lib"\n'
+        'export LD_LIBRARY_PATH="$(printf %s: "$lib"/*-linux-gnu "$lib"/*-linux-gnu/pulseaudio)$lib"\n'
+        'exec "$lib/chromium/chromium-headless-shell" "$@"\n'
+    )
+    wrapper.chmod(0o755)
+
+
+def _fetch_grafana() -> None:
+    if not (find("node") and find("npm")):
+        from_conda(TOOLS / "node", "nodejs=22")
+    shutil.copytree(ROOT / "tests/rig/grafana", GRAFANA, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.cjs"))
+    _run("npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", cwd=GRAFANA)
+
+
+class Tier(NamedTuple):
+    programs: tuple[str, ...]
+    fetch: Callable[[], None]
+
+
+TIERS = {
+    "Kubernetes": Tier(
+        ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl", "openssl", "docker-compose"),
+        lambda: from_conda(CONDA, *_CONDA_PACKAGES),
+    ),
+    "Prometheus": Tier(("prometheus", "promtool", "alertmanager"), _fetch_monitoring),
+    "browser": Tier(("chromium",), _fetch_browser),
+    "Grafana": Tier(("node", "@grafana/data"), _fetch_grafana),
+}
+
+
+def _ensure(name: str) -> None:
+    if all(map(find, TIERS[name].programs)):
         return
-    print(f"Fetching {what} into .tools/ ...", file=sys.stderr)
+    sys.stderr.write(f"Fetching what the {name} tests need into .tools/ ...\n")
     TOOLS.mkdir(exist_ok=True)
     try:
-        fetch()
+        TIERS[name].fetch()
     except UnavailableError as error:
-        print(f"Cannot fetch {what}: {error}", file=sys.stderr)
+        sys.stderr.write(f"Cannot fetch what the {name} tests need: {error}\n")
 
 
 if __name__ == "__main__":
-    _ensure("the Kubernetes control plane", CONTROL_PLANE, _fetch_control_plane)
-    _ensure("Prometheus and Alertmanager", MONITORING, _fetch_monitoring)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(_ensure, TIERS))

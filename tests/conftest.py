@@ -4,9 +4,10 @@ from contextlib import closing
 import pytest
 from hypothesis import settings
 
-from scripts.fetch_tools import CONTROL_PLANE, MONITORING, find
+from scripts.fetch_tools import TIERS, find
 from tests.rig.bench import Bench
 from tests.rig.control_plane import ControlPlane
+from tests.rig.dashboards import Grafana
 from tests.rig.nvml import compile_library
 from tests.rig.programs import Programs
 
@@ -16,11 +17,12 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--clusters", type=int, default=120, help="how many random clusters to try on the real scheduler")
+    parser.addoption("--days", type=int, default=2, help="of the simulated week, to check the alerts on")
     parser.addoption("--mutants", action="store_true", help="try every change to the rules, not a sample")
 
 
-def _need(tier, programs):
-    if missing := [program for program in programs if not find(program)]:
+def _need(tier, programs=()):
+    if missing := [program for program in programs or TIERS[tier].programs if not find(program)]:
         pytest.skip(f"The {tier} tests need {', '.join(missing)}: see docs/development.md.")
 
 
@@ -54,16 +56,36 @@ def programs(tmp_path):
         yield started
 
 
+@pytest.fixture(scope="session")
+def kubernetes_programs():
+    _need("Kubernetes")
+
+
 @pytest.fixture(scope="module")
-def plane(tmp_path_factory, request):
-    _need("control plane", CONTROL_PLANE)
+def plane(kubernetes_programs, tmp_path_factory, request):
     with Programs(tmp_path_factory.mktemp("plane")) as started:
         yield ControlPlane(started, getattr(request.module, "FEATURE_GATES", ""))
 
 
 @pytest.fixture(scope="session")
 def monitoring_programs():
-    _need("Prometheus", MONITORING)
+    _need("Prometheus")
+
+
+@pytest.fixture(scope="module")
+def grafana():
+    _need("Grafana")
+    with closing(Grafana()) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def browser():
+    _need("browser")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as driver, closing(driver.chromium.launch(executable_path=find("chromium"))) as started:
+        yield started
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ from gpu_ledger.analysis.cluster import ClusterReport, analyse_cluster
 from gpu_ledger.analysis.devices import vendors_on_offer
 from gpu_ledger.analysis.node import NodeReport, analyse_node
 from gpu_ledger.analysis.resources import GpuResources
+from gpu_ledger.knowledge import Knowledge
 from gpu_ledger.metrics.collect import Sample, cluster_samples, health_samples, node_samples
 from gpu_ledger.model import Allocations, Cluster, Dra, Durations, Hardware, Health, NodeFacts, Pod
 from gpu_ledger.sources.state_file import StateFile
@@ -33,6 +34,10 @@ class Clock(Protocol):
 
 class Role(Protocol):
     def step(self) -> Iterable[Sample]: ...
+
+    @property
+    def knowledge(self) -> Knowledge:
+        """As of the last step."""
 
     @property
     def ready(self) -> bool: ...
@@ -67,15 +72,18 @@ class ClusterRole:
         self._last_step: float | None = None
         self.ready = False
         self.report = ClusterReport()
+        self.knowledge = Knowledge(0, ())
 
     def step(self) -> Iterable[Sample]:
         cluster = self._source.read()
-        health = health_samples("cluster", "", [self._source.health, *self._source.optional_health])
+        now, moment = self._clock.time(), self._clock.monotonic()
+        sources = self._source.health, *self._source.optional_health
+        health = health_samples("cluster", "", sources)
+        self.knowledge = Knowledge(now, tuple(("", source) for source in sources), cluster)
         self.ready = cluster is not None
         if cluster is None:
             self._last_step = None
             return health  # an old picture could name a pod that has since recovered
-        now, moment = self._clock.time(), self._clock.monotonic()
         elapsed = 0 if self._last_step is None else moment - self._last_step
         self._last_step = moment
         self.report = analyse_cluster(
@@ -136,6 +144,11 @@ class NodeRole:
     @property
     def health(self) -> list[Health]:
         return [*self._gpus.health, self._kubelet.health, self._objects.health, *self._objects.optional_health]
+
+    @property
+    def knowledge(self) -> Knowledge:
+        sources = tuple((self.name, source) for source in self.health)
+        return Knowledge(self._clock.time(), sources, agents={self.name: self.report})
 
     def read(self) -> NodeFacts:
         if self._vendors is None:

@@ -6,6 +6,7 @@ import socketserver
 import sys
 import threading
 import time
+from collections.abc import Callable
 from functools import cached_property
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -15,11 +16,13 @@ from gpu_ledger.errors import LedgerError
 from gpu_ledger.metrics.exposition import CONTENT_TYPE
 
 STALE_AFTER = 120.0
+_PAGE_HEADERS = {"Content-Type": "text/html; charset=utf-8", "Cache-Control": "no-store"}
 
 
 class _Result:
-    def __init__(self, exposition: bytes, ready: bool) -> None:
+    def __init__(self, exposition: bytes, page: Callable[[], bytes], ready: bool) -> None:
         self.exposition = exposition
+        self.page = page
         self.ready = ready
         self.published = time.monotonic()
 
@@ -37,7 +40,9 @@ class Server(socketserver.ThreadingTCPServer):
         """An empty host means every address, IPv6 included where there is any."""
         everywhere = not host and socket.has_dualstack_ipv6()
         self.address_family = socket.AF_INET6 if everywhere or ":" in host else socket.AF_INET
-        self.result = _Result(b"", ready=False)
+        self.result = _Result(b"", bytes, ready=False)
+        self._drawing = threading.Lock()
+        self._page, self._page_expires = b"", 0.0
         try:
             super().__init__((host, port), _Handler)
         except OSError as error:
@@ -49,8 +54,16 @@ class Server(socketserver.ThreadingTCPServer):
         host, port = self.socket.getsockname()[:2]
         return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
-    def publish(self, exposition: bytes, *, ready: bool) -> None:
-        self.result = _Result(exposition, ready)
+    def publish(self, exposition: bytes, page: Callable[[], bytes] = bytes, *, ready: bool) -> None:
+        self.result = _Result(exposition, page, ready)
+
+    def page(self) -> bytes:
+        """However many people look, drawing it takes only a small share of the time."""
+        with self._drawing:
+            if (began := time.monotonic()) >= self._page_expires:
+                self._page = self.result.page()
+                self._page_expires = began + min(10 * (time.monotonic() - began), STALE_AFTER / 2)
+            return self._page
 
     def server_bind(self) -> None:
         if self.address_family == socket.AF_INET6:
@@ -68,14 +81,14 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         result, path = self.server.result, self.path.partition("?")[0]
-        if path == "/":
-            self._reply(HTTPStatus.OK, b"GPU Ledger serves /metrics, /healthz and /readyz.\n")
-        elif path not in ("/metrics", "/healthz", "/readyz"):
+        if path not in ("/", "/metrics", "/healthz", "/readyz"):
             self._reply(HTTPStatus.NOT_FOUND, b"Not found. Try /metrics.\n")
         elif time.monotonic() - result.published > STALE_AFTER:
             self._reply(HTTPStatus.SERVICE_UNAVAILABLE, b"The last result is too old to be believed.\n")
-        elif (path == "/readyz" and not result.ready) or (path == "/metrics" and not result.exposition):
+        elif (path == "/readyz" and not result.ready) or (path in ("/", "/metrics") and not result.exposition):
             self._reply(HTTPStatus.SERVICE_UNAVAILABLE, b"Not ready: waiting for a source. The log says which.\n")
+        elif path == "/":
+            self._reply(HTTPStatus.OK, self.server.page(), _PAGE_HEADERS)
         elif path != "/metrics":
             self._reply(HTTPStatus.OK, b"ok\n")
         elif "gzip" in self.headers.get("Accept-Encoding", ""):

@@ -1,13 +1,12 @@
 """Every query that we ship names only metrics and labels that exist."""
 
-import json
 import re
 
 import promql_parser as promql
 import pytest
 
 from gpu_ledger.metrics.catalogue import CATALOGUE
-from scripts import ROOT
+from tests.rig.dashboards import BOARDS
 from tests.rig.rules import groups_for
 
 # `cluster` is added by a store that holds several clusters, and `instance` by the scrape.
@@ -42,6 +41,10 @@ def labels_of(node, known):
             inner = labels_of(node.args[0], known)
             check(filter(None, [node.args[3].val]), inner)
             return inner | {node.args[1].val}
+        case promql.Call() if node.func.name == "label_join":
+            inner = labels_of(node.args[0], known)
+            check([part.val for part in node.args[3:]], inner)
+            return inner | {node.args[1].val}
         case promql.Call():
             return labels_of(node.args[0], known) if node.args else set()
         case promql.BinaryExpr():
@@ -53,36 +56,44 @@ def labels_of(node, known):
     return set()
 
 
-def test_rules_and_the_queries_in_their_annotations():
-    rules = [rule for group in groups_for(carry_label=["team"]) for rule in group["rules"]]
+RULES = [rule for group in groups_for(carry_label=["team"], price=["*=1"]) for rule in group["rules"]]
+
+
+@pytest.fixture(scope="module")
+def known():
     # Rules may read their own and later results, so those start out with any label and are narrowed down.
-    anything = {"slo", "scope", "window"}.union(*METRICS.values())
-    known = METRICS | {rule["record"]: anything for rule in rules if "record" in rule}
+    anything = {"slo", "scope", "window", "of"}.union(*METRICS.values())
+    known = METRICS | {rule["record"]: anything for rule in RULES if "record" in rule}
     for _ in range(2):
-        found, annotation_queries = {}, []
-        for rule in rules:
+        found = {}
+        for rule in RULES:
             labels = labels_of(promql.parse(rule["expr"]), known)
             if "record" in rule:
                 found[rule["record"]] = found.get(rule["record"], set()) | labels | set(rule.get("labels", ()))
-            else:
-                annotation_queries += re.findall(r"printf `(.*?)`", rule["annotations"]["description"])
         known |= found
-
-    assert annotation_queries
-    for query in annotation_queries:
-        labels_of(promql.parse(query.replace("%q", '"x"')), known)
+    return known
 
 
-def test_dashboard_panels_and_variables():
-    board = json.loads((ROOT / "dashboards/overview.json").read_text())
-    queries = [target["expr"] for panel in board["panels"] for target in panel["targets"]]
-    for variable in board["templating"]["list"][1:]:
-        metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]).groups()
-        queries.append(f"count by ({label}) ({metric})")
+def test_rules_and_the_queries_in_their_annotations(known):
+    descriptions = " ".join(rule["annotations"]["description"] for rule in RULES if "alert" in rule)
+
+    queries = re.findall(r"printf `(.*?)`", descriptions)
 
     assert queries
     for query in queries:
-        labels_of(promql.parse(query.replace("$__rate_interval", "1m")), METRICS)
+        labels_of(promql.parse(query.replace("%q", '"x"')), known)
+
+
+@pytest.mark.parametrize("board", BOARDS)
+def test_dashboard_panels(board, known):
+    queries = [target["expr"] for panel in BOARDS[board]["panels"] for target in panel["targets"]]
+
+    assert queries
+    for query in queries:
+        query = re.sub(r', all[=!]~"[^"]*"', "", query)  # meant to be on no series
+        query = re.sub(r"\$__\w+", "1m", query).replace("$price", "1")
+        labels_of(promql.parse(query), known | {"gpuledger:slo_objective:ratio": {"slo", "cluster"}})
+    assert not any("all" in labels for labels in known.values())
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ class TestWithPromtool:
             "description": f"Deployment ml/model in {odd} has had stuck pods for 0s, which hold 2 GPU unit(s)."
             "\n- pod model-0 on a: init_only",
             "runbook_url": "https://wiki.example.com/gpu/GPUHeldByFailingPod.md",
-            "dashboard_url": "https://grafana.example.com/d/gpu-ledger-overview?var-cluster=a%22%7D+or+vector%281%29+%26x&var-namespace=ml",
+            "dashboard_url": "https://grafana.example.com/d/gpu-ledger-node?var-cluster=a%22%7D+or+vector%281%29+%26x&var-namespace=ml&var-workload=model",
         }
         alert = {
             "exp_labels": labels_of(f"GPUHeldByFailingPod {MODEL}") | {"cluster": odd},

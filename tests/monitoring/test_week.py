@@ -101,7 +101,9 @@ def test_the_report_is_within_1_percent_of_the_truth(url):
     assert found["warnings"] == []
 
 
-def test_the_alerts_are_exactly_the_incidents_that_were_planted(series):
+def test_the_alerts_are_exactly_the_incidents_that_were_planted(series, request):
+    end = min(request.config.getoption("--days") * week.DAY, WEEK)
+
     def workload(namespace, name, team=""):
         return f"namespace={namespace} workload_kind=Pod workload={name}" + (f" label_team={team}" if team else "")
 
@@ -115,16 +117,20 @@ def test_the_alerts_are_exactly_the_incidents_that_were_planted(series):
         "GPULedgerBlind problem=no_agent node=b": (NO_AGENT, 16),
         "GPUUnhealthy node=a": (UNHEALTHY, 6),
     }
-    expected = [(labels_of(alert), (span.start + wait, span.stop + 4)) for alert, (span, wait) in planted.items()]
+    expected = [
+        (labels_of(alert), (span.start + wait, span.stop + 4))
+        for alert, (span, wait) in planted.items()
+        if span.start < end
+    ]
     groups = groups_for(rule_interval=f"{SCRAPE}m", carry_label=["team"])[:2]
     read = set(re.findall(r"gpuledger_\w+", " ".join(rule["expr"] for group in groups for rule in group["rules"])))
     inputs = {
-        selector(name, dict(labels)): [values.get(minute) for minute in range(0, max(values) + 1, SCRAPE)]
+        selector(name, dict(labels)): [values.get(minute) for minute in range(0, min(max(values), end) + 1, SCRAPE)]
         for (name, labels), values in series.items()
-        if name in read
+        if name in read and min(values) <= end
     }
 
-    complaint = check(groups, inputs, SCRAPE, promql_expr_test=firing_exactly(expected, WEEK, SCRAPE))
+    complaint = check(groups, inputs, SCRAPE, promql_expr_test=firing_exactly(expected, end, SCRAPE))
 
     assert not complaint, complaint
 
@@ -196,8 +202,10 @@ def test_a_hostile_label_stays_text_in_every_format(url):
     assert float(rows[0]["active_hours"]) == pytest.approx(
         sum(float(r["active_hours"]) for r in rows if r["scope"] == "team"), abs=0.01
     )
-    assert f"west: {HOSTILE}" in text
-    assert [tag for tag, attributes in tags if tag == "script" or attributes.keys() & {"src", "href"}] == []
+    assert f"west: {HOSTILE}".replace("\x1b", r"\x1b") in text
+    assert [found for tag, found in tags if tag == "script" or found.keys() & {"src", "href"}] == [
+        {"rel": "icon", "href": "data:,"}
+    ]
     assert sum(attributes.get("class") == "column" for _, attributes in tags) == 7
     assert ("\x1b" in (terminal := output()), "<script>" in terminal) == (False, True)
 

@@ -3,6 +3,7 @@
 import http.server
 import json
 import threading
+import urllib.error
 import urllib.parse
 import urllib.request
 
@@ -75,18 +76,23 @@ class Prometheus:
             "--config.file=prometheus.yml",
             "--storage.tsdb.path=prometheus",
             "--storage.tsdb.retention.time=100y",
+            "--web.enable-remote-write-receiver",
             f"--web.listen-address={address}",
         )
         eventually(lambda: len(self.query("up == 1")) == len(targets))
 
     def api(self, path, **query):
-        url = f"{self.url}/api/v1/{path}?{urllib.parse.urlencode(query)}"
-        with urllib.request.urlopen(url, timeout=30) as response:
-            return json.load(response)["data"]
+        url, form = f"{self.url}/api/v1/{path}", urllib.parse.urlencode(query)
+        request = (url, form.encode()) if path.startswith("query") else (f"{url}?{form}", None)
+        try:
+            with urllib.request.urlopen(*request, timeout=120) as response:
+                return json.load(response)["data"]
+        except urllib.error.HTTPError as error:
+            raise AssertionError(f"{query}: {error.read().decode()}") from None
 
     def rule_health(self):
-        """Without the budgets, which are evaluated minutes apart."""
-        groups = [group for group in self.api("rules")["groups"] if group["name"] != "gpu-ledger-budget"]
+        """Without those that are evaluated minutes apart."""
+        groups = [group for group in self.api("rules")["groups"] if group["interval"] < 60]
         return {(rule["health"], rule.get("lastError", "")) for group in groups for rule in group["rules"]}
 
     def query(self, expr):

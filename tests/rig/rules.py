@@ -1,6 +1,7 @@
 """The rules under promtool, which runs Prometheus's own engine over given series."""
 
 import json
+import os
 import subprocess
 import tempfile
 from dataclasses import dataclass, field
@@ -26,11 +27,12 @@ def rule_file(**flags):
 
 def groups_for(**flags):
     settings = _settings(flags)
-    return rule_groups(settings.rules, settings.durations.idle_allowance, settings.carried)["groups"]
+    return rule_groups(settings.rules, settings.durations.idle_allowance, settings.carried, settings.prices)["groups"]
 
 
 def promtool(*arguments, **options):
-    result = subprocess.run([find("promtool"), *map(str, arguments)], capture_output=True, text=True, **options)
+    command, env = [find("promtool"), *map(str, arguments)], os.environ | {"GOGC": "800", "GOMAXPROCS": "1"}  # less CPU
+    result = subprocess.run(command, env=env, capture_output=True, text=True, **options)
     return result.returncode, result.stdout + result.stderr
 
 

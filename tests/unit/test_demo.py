@@ -21,7 +21,7 @@ from tests.rig.simulation import NOW
 def played(seconds):
     clock = SimpleNamespace(time=lambda: NOW, monotonic=lambda: 0)
     play = Play(clock)
-    for moment in range(0, seconds + 1, 10):
+    for moment in range(0, seconds + 1, 50):
         clock.monotonic = lambda moment=moment: moment
         samples = play.step()
     return Metrics(render(samples).decode())
@@ -79,7 +79,7 @@ def test_a_result_that_has_stopped_being_refreshed_is_not_served():
         listener.publish(b"gpuledger_pod_idle_seconds 9000\n", ready=True)
         listener.result.published -= server.STALE_AFTER + 1
 
-        for path in ("/metrics", "/healthz"):
+        for path in ("/", "/metrics", "/healthz"):
             with pytest.raises(urllib.error.HTTPError, match="503"):
                 urllib.request.urlopen(listener.url + path)
         listener.shutdown()

@@ -10,7 +10,7 @@ from gpu_ledger.analysis.holders import Holding, holders_by_slot, join
 from gpu_ledger.analysis.idle import Clocks, advance_clocks, clock_key
 from gpu_ledger.analysis.inventory import Inventory, take_inventory
 from gpu_ledger.analysis.ledger import Ledger, book
-from gpu_ledger.analysis.portions import divide
+from gpu_ledger.analysis.portions import Portion, divide
 from gpu_ledger.analysis.reconcile import Reconciliation, reconcile
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.analysis.use import RecentWork, note_work
@@ -20,6 +20,7 @@ from gpu_ledger.model import IDLE, Card, Durations, NodeFacts
 class NodeReport(Struct, frozen=True):
     inventory: Inventory = Inventory()
     holdings: tuple[Holding, ...] = ()
+    portions: Sequence[Portion] = ()
     reconciliation: Reconciliation = Reconciliation()
     work: RecentWork = {}
     clocks: Clocks = {}
@@ -53,6 +54,7 @@ def analyse_node(
     return NodeReport(
         inventory=inventory,
         holdings=holdings,
+        portions=portions,
         reconciliation=reconciliation,
         work=work,
         clocks=advance_clocks(last.clocks, holdings, work, elapsed, watched=watched, max_gap=durations.max_blind_gap),

@@ -46,12 +46,12 @@ class Waster(Struct, frozen=True):
 
 class Prices:
     def __init__(self, prices: Sequence[tuple[str, float]]) -> None:
-        self._prices = [(_spelling(pattern), price) for pattern, price in prices]
+        self._prices = [(spelling(pattern), price) for pattern, price in prices]
         self.given = bool(prices)
 
     def of(self, model: str) -> float | None:
         """The first pattern that matches wins."""
-        return next((price for pattern, price in self._prices if fnmatchcase(_spelling(model), pattern)), None)
+        return next((price for pattern, price in self._prices if fnmatchcase(spelling(model), pattern)), None)
 
     def cost(self, bookings: Sequence[Booking]) -> float | None:
         """Of the models that have a price."""
@@ -63,7 +63,7 @@ class Prices:
         )
 
 
-def _spelling(model: str) -> str:
+def spelling(model: str) -> str:
     """A node's label has dashes where the driver's name has spaces, and a suffix when the card is divided."""
     return re.sub(r" (shared|mig .*)$", "", re.sub(r"[^a-z0-9*?]+", " ", model.lower()).strip())
 
@@ -80,12 +80,12 @@ class Report:
         for booking in bookings:
             if booking.what == "gpu" and booking.detail != State.UNKNOWN:
                 self._capacity[booking.cluster] += booking.amount
-        names = {_spelling(b.model): b.model for b in sorted(bookings, key=lambda b: b.what == "gpu")}
+        names = {spelling(b.model): b.model for b in sorted(bookings, key=lambda b: b.what == "gpu")}
 
         self.total = self._figures("", "", bookings)
         self.clusters = self._split(lambda b: b.cluster or NO_GROUP)
         self.groups = self._split(lambda b: (b.group or NO_GROUP) if b.namespace else UNRESERVED, of_cluster=True)
-        self.models = self._split(lambda b: names[_spelling(b.model)] or NO_GROUP, skip=("waited",))
+        self.models = self._split(lambda b: names[spelling(b.model)] or NO_GROUP, skip=("waited",))
         self.unpriced = sorted(
             {b.model for b in bookings if b.what == "gpu" and b.amount and prices.of(b.model) is None}
         )

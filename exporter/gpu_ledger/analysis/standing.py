@@ -9,8 +9,8 @@ from gpu_ledger.analysis.lifecycle import askers, by_status
 from gpu_ledger.analysis.waits import age
 from gpu_ledger.model import IDLE, Container, Durations, Pod, Sighting, State, Verdict, View
 
-# The most wasteful first. A state that is wasting only when overdue ranks by that.
-_ORDER = (
+# A state that is wasting only when overdue ranks by that.
+WASTEFUL_FIRST = (
     State.NO_POD,
     State.FAILING,
     State.INIT_ONLY,
@@ -40,7 +40,7 @@ class Share(Struct, frozen=True):
 
     @property
     def rank(self) -> tuple[bool, int, float]:
-        return not self.verdict.wasting, _ORDER.index(self.verdict.state), -(self.seconds or 0)
+        return not self.verdict.wasting, WASTEFUL_FIRST.index(self.verdict.state), -(self.seconds or 0)
 
 
 class Standing(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """gpu-ledger explain"""
 
-from gpu_ledger.cli.observe import commands, observe
-from gpu_ledger.cli.settings import Settings
+from gpu_ledger.cli.observe import observe
+from gpu_ledger.cli.settings import Settings, commands
 from gpu_ledger.errors import UsageError
 from gpu_ledger.views import subject
 from gpu_ledger.views.explain import Answers

@@ -6,9 +6,11 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import chain
 
-from gpu_ledger.cli.settings import Settings
+from gpu_ledger.cli.settings import Settings, commands
+from gpu_ledger.knowledge import pooled
 from gpu_ledger.metrics.exposition import render
 from gpu_ledger.roles import Role
 from gpu_ledger.server import Server
@@ -34,7 +36,9 @@ def export(settings: Settings, *starts: Start, announce: Callable[[str], None] |
             log.info("serving %s/metrics", server.url)
             while True:
                 began = time.monotonic()
-                server.publish(_step(roles), ready=all(role.ready for role in roles))
+                exposition, knowledge = _step(roles), pooled(role.knowledge for role in roles)
+                page = partial(knowledge.page, settings.resources, settings.durations, commands(settings))
+                server.publish(exposition, page, ready=all(role.ready for role in roles))
                 if announce:
                     announce(server.url)
                 interval = min(settings.interval, *(role.max_interval for role in roles))

@@ -6,7 +6,6 @@ from contextlib import closing, contextmanager
 
 from gpu_ledger.analysis.survey import Survey
 from gpu_ledger.cli import values
-from gpu_ledger.cli.options import program
 from gpu_ledger.cli.settings import Settings
 from gpu_ledger.errors import LedgerError, UsageError
 from gpu_ledger.model import Cluster, Usage, View
@@ -15,7 +14,6 @@ from gpu_ledger.sources.dump import Dump
 from gpu_ledger.sources.prometheus.client import Prometheus, PrometheusError
 from gpu_ledger.sources.prometheus.usage import read_usage
 from gpu_ledger.views import words
-from gpu_ledger.views.commands import Commands
 from gpu_ledger.views.terminal import progress
 
 _USAGE_TIMEOUT = 20
@@ -29,12 +27,6 @@ _WITHOUT = {
 
 Look = Callable[[], Survey]
 """Raises LedgerError while the cluster cannot be read."""
-
-
-def commands(settings: Settings) -> Commands:
-    given = {} if settings.dumps else {"kubeconfig": settings.kubeconfig, "context": settings.context}
-    dumps = [f"--from={source}" for source in settings.dumps]
-    return Commands(program(), [f"--{name}={value}" for name, value in given.items() if value], dumps)
 
 
 @contextmanager

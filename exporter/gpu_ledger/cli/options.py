@@ -43,13 +43,14 @@ def program() -> str:
 OPTIONS = (
     Option("config", "FILE", _EVERY, values.path, None, "A YAML file of settings."),
     Option("once", "", _EXPORTERS, values.boolean, "false", "Print one exposition and exit."),
+    Option("no-browser", "", ("demo",), values.boolean, "false", "Do not open the page in a browser."),
     Option(
         "listen",
         "HOST:PORT",
         _EXPORTERS,
         values.address,
         "127.0.0.1:9842",
-        "Where to serve /metrics, /healthz and /readyz. An empty host means every address.",
+        "Where to serve /, /metrics, /healthz and /readyz. An empty host means every address.",
     ),
     Option(
         "kubeconfig",
@@ -222,7 +223,7 @@ OPTIONS = (
     Option(
         "idle-allowance",
         "DURATION",
-        (*_QUESTIONS, "rules"),
+        ("all", *_QUESTIONS, "rules"),
         values.duration,
         "1h",
         "How long a holder may be idle before it gets a ticket and is reclaimable, where no annotation says.",

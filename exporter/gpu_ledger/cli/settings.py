@@ -9,11 +9,12 @@ from typing import Any
 from gpu_ledger.analysis.owners import label_name
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.cli.option import Option
-from gpu_ledger.cli.options import OPTIONS
+from gpu_ledger.cli.options import OPTIONS, program
 from gpu_ledger.errors import LedgerError, UsageError
 from gpu_ledger.model import Durations
 from gpu_ledger.rules.settings import RuleSettings
 from gpu_ledger.sources.documents import parse_yaml, read_text
+from gpu_ledger.views.commands import Commands
 from gpu_ledger.views.words import listing
 
 MAX_CONFIG_MIB = 1
@@ -37,6 +38,7 @@ _SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT(_.+)?|PORT_[0-9]+_(TC
 @dataclass(frozen=True)
 class Settings:
     once: bool
+    no_browser: bool
     listen: tuple[str, int]
     kubeconfig: str | None
     context: str | None
@@ -94,6 +96,13 @@ def resolve(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Setting
     if len(set(map(label_name, lists["carried"]))) < len(lists["carried"]):
         raise UsageError("--carry-label: two of these keys would get the same name, since each . / and - becomes _")
     return Settings(resources=resources, durations=durations, rules=rules, **lists, **found)
+
+
+def commands(settings: Settings) -> Commands:
+    """For suggesting commands that act on the same cluster."""
+    given = {} if settings.dumps else {"kubeconfig": settings.kubeconfig, "context": settings.context}
+    dumps = [f"--from={source}" for source in settings.dumps]
+    return Commands(program(), [f"--{name}={value}" for name, value in given.items() if value], dumps)
 
 
 def _from_environment(environment: Mapping[str, str]) -> dict[str, Any]:

@@ -148,7 +148,7 @@ REPORT_OPTIONS = (
     Option(
         "price",
         "MODEL=PRICE",
-        _REPORT,
+        _BOTH,
         values.price,
         None,
         "What one GPU-hour of a model costs. * and ? are wildcards, and the first match wins.",

@@ -7,8 +7,8 @@ from contextlib import nullcontext, suppress
 import msgspec
 
 from gpu_ledger.analysis.survey import Survey
-from gpu_ledger.cli.observe import Look, commands, observe
-from gpu_ledger.cli.settings import Settings, suggest
+from gpu_ledger.cli.observe import Look, observe
+from gpu_ledger.cli.settings import Settings, commands, suggest
 from gpu_ledger.errors import LedgerError, UsageError
 from gpu_ledger.views.status import Filters, Status
 from gpu_ledger.views.status_text import write_status

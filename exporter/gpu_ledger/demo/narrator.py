@@ -1,7 +1,9 @@
 """What the demo prints: the pages of `status` and `explain`, from the simulated cluster and its agents' samples."""
 
+from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.demo.play import Play
 from gpu_ledger.demo.scenes import ACT_SECONDS, ACTS, round_and_act
+from gpu_ledger.model import Durations
 from gpu_ledger.views import subject
 from gpu_ledger.views.commands import Commands
 from gpu_ledger.views.explain import Answers
@@ -13,7 +15,8 @@ from gpu_ledger.views.terminal import Terminal
 _STORY = "serving/triton-3"
 _SIDE_STORIES = ("media/photos", "media/encoder", "research/finetune", "research/trainer")
 _GUIDE = """\
-GPU Ledger is serving a simulated cluster. Ctrl-C stops it. In another terminal, look at:
+GPU Ledger is serving a simulated cluster at {url}/
+Ctrl-C stops it. In another terminal, look at:
 
   who holds what     curl -s {url}/metrics | grep pod_gpu_state
   who waits, and why curl -s {url}/metrics | grep pod_waiting
@@ -46,7 +49,8 @@ class Narrator:
             print(_GUIDE.format(url=url), end="\n\n")
         self._told = story
 
-        page, survey, run = self._terminal.page(), play.survey(), Commands()
+        page, survey, run = self._terminal.page(), play.knowledge.survey(GpuResources(), Durations()), Commands()
+        assert survey
         page.say(f"Act {act + 1} of {len(ACTS)}, {ACT_SECONDS // 60} minutes each. {ACTS[act]}", "bold")
         page.gap()
         page.say("$ gpu-ledger status", "reverse")
@@ -57,4 +61,6 @@ class Narrator:
             namespace, name = path.split("/")
             write_explanation(page, Answers(survey, subject.named(survey, [namespace], name), run, None), None)
             page.gap()
+        page.say(f"To see it in a browser: {url}/", "bold")
+        page.gap()
         self._terminal.show(page)

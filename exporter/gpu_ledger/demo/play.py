@@ -8,21 +8,20 @@ import msgspec
 
 from gpu_ledger.analysis.counters import LONGEST_WATCHED_STEP
 from gpu_ledger.analysis.resources import GpuResources
-from gpu_ledger.analysis.survey import Survey
 from gpu_ledger.demo import scenes
 from gpu_ledger.demo.machines import Load, readings
-from gpu_ledger.metrics.catalogue import POD_STATE, Metric
-from gpu_ledger.metrics.collect import Sample, node_samples
-from gpu_ledger.model import Allocations, Cluster, Dra, Durations, Hardware, Health, Pod, View
+from gpu_ledger.knowledge import Knowledge, pooled
+from gpu_ledger.metrics.collect import Sample
+from gpu_ledger.model import Allocations, Cluster, Dra, Durations, Hardware, Health, Pod
 from gpu_ledger.roles import Clock, ClusterRole, NodeRole
 from gpu_ledger.sources.kubernetes import dra
 from gpu_ledger.sources.kubernetes.decode import decode_node
 from gpu_ledger.sources.kubernetes.kueue import decode_queued
 from gpu_ledger.sources.kubernetes.pods import decode_pod
-from gpu_ledger.sources.prometheus.usage import Series, usage_from
 
 _Value = TypeVar("_Value")
 _SOURCES = {"nvidia": "nvml", "amd": "amdgpu", "intel": "intel"}
+_BROKEN = "NVML cannot start: the driver and its library are of different versions. Reboot the node."
 _HISTORY = 2 * 3600
 
 
@@ -71,7 +70,7 @@ class _Machine:
         self._objects.put((tuple(pod for pod, _ in pods), True, here), now)
         self._kubelet.put(allocations, now)
         vendors = {card.vendor for card in self._hardware.bus or ()}
-        self.health = [Health(_SOURCES[vendor], up, now if up else None) for vendor in vendors]
+        self.health = [Health(_SOURCES[vendor], up, now if up else None, "" if up else _BROKEN) for vendor in vendors]
 
 
 class Play:
@@ -101,18 +100,9 @@ class Play:
     def step(self) -> Iterable[Sample]:
         return self._step_to(self._clock.monotonic() - self._began)
 
-    def survey(self) -> Survey:
-        """What the command line would see now, with a Prometheus that has just scraped the agents."""
-        samples = [sample for agent in self.agents for sample in node_samples(agent.name, agent.report)]
-
-        def series(metric: Metric) -> Series:
-            found = (sample for sample in samples if sample.metric is metric)
-            return [(dict(zip(metric.labels, s.labels, strict=True)), s.value) for s in found if s.value is not None]
-
-        usage = usage_from([(labels, self.time()) for labels, _ in series(POD_STATE)], series)
-        cluster = self._api.read()
-        assert cluster
-        return Survey(View(cluster, self.time(), usage), self._resources, Durations())
+    @property
+    def knowledge(self) -> Knowledge:
+        return pooled([self.cluster.knowledge, *(agent.knowledge for agent in self.agents)])
 
     def _step_to(self, elapsed: float) -> Iterable[Sample]:
         self._elapsed = elapsed

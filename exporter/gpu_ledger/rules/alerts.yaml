@@ -1,6 +1,7 @@
 # The alerts. build.py turns each into rules. Names in @{...} are settings, or snippets there.
 #
 #   id        names its recorded series
+#   dashboard the one that it links to
 #   by        its identity. What can flap goes in the description.
 #   when      the condition, with those labels
 #   for       how long that must have held, over gaps shorter than the bridge. It is $value in the description.
@@ -9,6 +10,7 @@
 
 - alert: GPUWasteBlocksScheduling
   id: waste_blocks
+  dashboard: waiting
   by: "@{workload}"
   when: group by (@{workload}) (gpuledger:node_covered_shortfall_units)
   for: "@{blocked_for}"
@@ -33,6 +35,7 @@
 
 - alert: GPUSchedulingFailing
   id: scheduling_failing
+  dashboard: waiting
   by: "@{workload}"
   when: group by (@{workload}) (gpuledger:pod_unschedulable_seconds)
   for: "@{waiting_warning_for}"
@@ -48,6 +51,7 @@
 # Only for Alertmanager, to put one page in the place of those workloads' own.
 - alert: GPUNodeFaultBlocksScheduling
   id: node_fault_blocks
+  dashboard: waiting
   by: "@{workload}"
   when: |
     group by (@{workload}) (gpuledger:pod_unschedulable_seconds{cause=~"unhealthy|not_advertised"})
@@ -59,6 +63,7 @@
 
 - alert: GPUReservedButIdle
   id: idle
+  dashboard: node
   by: "@{workload}"
   when: group by (@{workload}) (gpuledger:pod_overdue_idle_seconds)
   summary: A workload holds GPUs and has done no work on them.
@@ -77,6 +82,7 @@
 
 - alert: GPUHeldByFailingPod
   id: held_by_failing
+  dashboard: node
   by: "@{workload}"
   when: group by (@{workload}) (gpuledger_pod_stuck_units)
   for: "@{stuck_for}"
@@ -94,6 +100,7 @@
 # The kubelet does not tell a card that is unhealthy from one that was never offered. The node object does.
 - alert: GPUNotAdvertised
   id: not_advertised
+  dashboard: node
   by: cluster, node
   when: |
     group by (cluster, node) (gpuledger_node_not_advertised or gpuledger_gpu_fault{fault=~"no_driver|not_offered"})
@@ -109,6 +116,7 @@
 
 - alert: GPUUnhealthy
   id: unhealthy
+  dashboard: node
   by: cluster, node
   when: |
     group by (cluster, node) (gpuledger:node_unhealthy_units or gpuledger_gpu_fault{fault=~"lost|unreadable|held_unhealthy"})
@@ -124,6 +132,7 @@
 # Not for one burst, as after a reboot: either rejections go on, or the node still offers more than the kubelet has.
 - alert: GPUAdmissionFailing
   id: admission_failing
+  dashboard: node
   by: cluster, node, resource
   when: |
     group by (cluster, node, resource) (increase(gpuledger_admission_rejections_total[@{bridge}]) > 0)
@@ -146,6 +155,7 @@
 
 - alert: GPUUsedWithoutReservation
   id: unreserved_by_pod
+  dashboard: overview
   by: "@{workload}"
   when: group by (@{workload}) (gpuledger_gpu_unreserved_processes{pod!=""})
   for: "@{unreserved_for}"
@@ -163,6 +173,7 @@
 
 - alert: GPUUsedWithoutReservation
   id: unreserved_by_host
+  dashboard: node
   by: cluster, node
   when: group by (cluster, node) (gpuledger_gpu_unreserved_processes{pod=""})
   for: "@{unreserved_for}"
@@ -176,6 +187,7 @@
 
 - alert: GPUUtilizationBudgetBurn
   id: use_burn
+  dashboard: slo
   by: cluster, scope, namespace, model
   when: "@{use_burning}"
   summary: Too little of the reserved GPU time is being used.
@@ -190,6 +202,7 @@
 
 - alert: GPUWaitBudgetBurn
   id: wait_burn
+  dashboard: slo
   by: cluster, scope, namespace, model
   when: "@{wait_burning}"
   summary: Too many GPU pods wait longer than the target.
@@ -204,6 +217,7 @@
 
 - alert: GPULedgerBlind
   id: source_down
+  dashboard: overview
   by: cluster, role, node, source
   when: max by (cluster, role, node, source) (gpuledger_source_up) == 0
   for: "@{blind_for}"
@@ -215,6 +229,7 @@
 
 - alert: GPULedgerBlind
   id: no_agent
+  dashboard: overview
   by: cluster, node
   when: |
     group by (cluster, node) (gpuledger_node_capacity_units{resource=~@{agent_resources}} > 0)
@@ -228,6 +243,7 @@
 
 - alert: GPULedgerBlind
   id: no_cluster_role
+  dashboard: overview
   by: cluster
   when: |
     group by (cluster) (last_over_time(gpuledger_source_up{role="cluster"}[@{memory}]) or gpuledger_source_up)

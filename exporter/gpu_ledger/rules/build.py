@@ -1,8 +1,9 @@
-"""The rule groups, from records.yaml, alerts.yaml and slo.py."""
+"""The rule groups, from the YAML files beside this, slo.py and hours.py."""
 
 import re
 import string
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -10,22 +11,31 @@ import msgspec
 import yaml
 
 from gpu_ledger.analysis.owners import label_name
+from gpu_ledger.analysis.standing import WASTEFUL_FIRST
 from gpu_ledger.metrics.catalogue import HOLDING, POD
-from gpu_ledger.rules import slo
+from gpu_ledger.model import State
+from gpu_ledger.rules import hours, slo
 from gpu_ledger.rules.promql import quoted, span, with_matchers
 from gpu_ledger.rules.settings import OFF, SEVERITIES, RuleSettings
 from gpu_ledger.rules.slo import Rule
 
-DASHBOARD = "gpu-ledger-overview"
 _WORKLOAD = "cluster, namespace, workload_kind, workload"
+_HELD = "cluster, namespace, pod, node, resource"
 _MEMORY = "6h"  # how long a cluster role that has gone is remembered
-_BUDGET_INTERVAL = 240  # they read the whole window, and a series goes stale after five minutes
+_SLOW_INTERVAL = 240  # for what reads or is read over days. A series goes stale after five minutes
 _IN_CLUSTER = "{{ with $labels.cluster }} in {{ . }}{{ end }}"
 # By this_… and its_…, an annotation's query finds its own alert's series. %q keeps a name from being read as PromQL.
 _SNIPPETS = {
     "workload": _WORKLOAD,
     "pod": ", ".join(("cluster", *POD)),
     "holding": ", ".join(("cluster", *HOLDING)),
+    "held": _HELD,
+    "place": "cluster, node, namespace, resource",
+    "least_wasteful_first": "\n  ".join(
+        f'or on ({_HELD}) gpuledger_pod_gpu_state{{state="{state}"}}'
+        for state in reversed(WASTEFUL_FIRST)
+        if state is not State.ACTIVE
+    ),
     "memory": _MEMORY,
     "this_workload": "cluster=%q, namespace=%q, workload_kind=%q, workload=%q",
     "its_workload": "$labels.cluster $labels.namespace $labels.workload_kind $labels.workload",
@@ -55,7 +65,9 @@ class _Template(string.Template):
     delimiter = "@"
 
 
-def rule_groups(settings: RuleSettings, idle_allowance: float, carried: Sequence[str]) -> dict[str, Any]:
+def rule_groups(
+    settings: RuleSettings, idle_allowance: float, carried: Sequence[str], prices: Sequence[tuple[str, float]]
+) -> dict[str, Any]:
     numbers = {name: value for name, value in msgspec.structs.asdict(settings).items() if name.endswith("_for")}
     values = _SNIPPETS | {
         **{name: f"{seconds:.12g}" for name, seconds in numbers.items()},
@@ -71,10 +83,13 @@ def rule_groups(settings: RuleSettings, idle_allowance: float, carried: Sequence
     }
     labels = [label_name(key) for key in carried]
     alerts = [rule for spec in _load("alerts.yaml", values) for rule in _alert_rules(spec, settings, labels)]
+    slow = max(settings.rule_interval, _SLOW_INTERVAL)
     groups = {
         "gpu-ledger": (settings.rule_interval, [*_load("records.yaml", values), *_label_rules(labels), *alerts]),
         "gpu-ledger-slo": (settings.rule_interval, [*slo.rates(settings), *slo.burn_rates(settings)]),
-        "gpu-ledger-budget": (max(settings.rule_interval, _BUDGET_INTERVAL), list(slo.budgets(settings))),
+        "gpu-ledger-budget": (slow, list(slo.budgets(settings))),
+        "gpu-ledger-dashboards": (settings.rule_interval, _load("dashboards.yaml", values)),
+        "gpu-ledger-hours": (slow, [*hours.hours(slow, settings.bridge), *hours.prices(prices)]),
     }
     return {
         "groups": [
@@ -91,8 +106,13 @@ def _load(name: str, values: Mapping[str, str]) -> list[Rule]:
             key: _Template(text).substitute(values).strip() if isinstance(text, str) else text
             for key, text in entry.items()
         }
-        for entry in yaml.safe_load(files(__package__).joinpath(name).read_text())
+        for entry in _parsed(name)
     ]
+
+
+@cache
+def _parsed(name: str) -> Any:
+    return yaml.safe_load(files(__package__).joinpath(name).read_text())
 
 
 def _alert_rules(spec: Rule, settings: RuleSettings, labels: Sequence[str]) -> Iterator[Rule]:
@@ -117,7 +137,8 @@ def _alert_rules(spec: Rule, settings: RuleSettings, labels: Sequence[str]) -> I
     restarted = f" unless max_over_time({spec['restart']}[{back}]) > {began}" if "restart" in spec else ""
     yield {"record": since, "expr": f"({began}{restarted}) and ({now}) or time() + 0 * ({now})"}
 
-    variables = "&".join(f'var-{label}={{{{ or $labels.{label} "$__all" | urlquery }}}}' for label in _variables(by))
+    variables = "&".join(f'var-{label}={{{{ or $labels.{label} "$__all" | urlquery }}}}' for label in _variables(spec))
+    dashboard = f"{(settings.grafana_url or '').rstrip('/')}/d/{dashboard_uid(spec['dashboard'])}"
     for severity, held_for in stages:
         if severity != OFF:
             yield {
@@ -129,7 +150,7 @@ def _alert_rules(spec: Rule, settings: RuleSettings, labels: Sequence[str]) -> I
                     "summary": spec["summary"],
                     "description": spec["description"],
                     "runbook_url": f"{settings.runbook_url.rstrip('/')}/{name}.md",
-                    "dashboard_url": f"{(settings.grafana_url or '').rstrip('/')}/d/{DASHBOARD}?{variables}",
+                    "dashboard_url": f"{dashboard}?{variables}",
                 },
             }
 
@@ -139,8 +160,13 @@ def _back(settings: RuleSettings) -> str:
     return span(settings.bridge + 1.5 * settings.rule_interval)
 
 
-def _variables(by: str) -> list[str]:
-    return [label for label in ("cluster", "namespace", "node", "model") if label in by.split(", ")]
+def dashboard_uid(name: str) -> str:
+    return f"gpu-ledger-{name}"
+
+
+def _variables(spec: Rule) -> list[str]:
+    known = ("cluster", "namespace", "node", "model", *["workload"] * (spec["dashboard"] == "node"))
+    return [label for label in known if label in spec["by"].split(", ")]
 
 
 def _label_rules(labels: Sequence[str]) -> Iterator[Rule]:

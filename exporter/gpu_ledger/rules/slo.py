@@ -38,7 +38,7 @@ def objectives(settings: RuleSettings) -> dict[str, float]:
     return {"use": settings.use_objective, "wait": settings.wait_objective}
 
 
-def _record(name: str, expr: str, **labels: str) -> Rule:
+def record(name: str, expr: str, **labels: str) -> Rule:
     return {"record": f"gpuledger:{name}", "expr": expr} | ({"labels": labels} if labels else {})
 
 
@@ -56,7 +56,7 @@ def rates(settings: RuleSettings) -> Iterator[Rule]:
         joined = f"{per_node} * on (cluster, node) group_left (model) gpuledger:node_model"
         return f"sum by ({_BY}) ({joined} or on (cluster, node) {per_node})"
 
-    yield _record(
+    yield record(
         "node_model",
         "topk by (cluster, node) (1, group by (cluster, node, model) (gpuledger_gpu_info)) "
         "or on (cluster, node) gpuledger:node_model and on (cluster, node) gpuledger_node_capacity_units",
@@ -74,28 +74,28 @@ def rates(settings: RuleSettings) -> Iterator[Rule]:
     }
     for slo, (good, total) in indicators.items():
         recorded = f'gpuledger:sli_total:rate{{slo="{slo}"}}'
-        yield _record("sli_total:rate", total, slo=slo)
-        yield _record("sli_good:rate", f"{good} and on ({_BY}) {recorded} or on ({_BY}) 0 * {recorded}", slo=slo)
+        yield record("sli_total:rate", total, slo=slo)
+        yield record("sli_good:rate", f"{good} and on ({_BY}) {recorded} or on ({_BY}) 0 * {recorded}", slo=slo)
     for side in ("good", "total"):
         for scope in SCOPES:
             # A namespace has no capacity of its own.
             only = '{namespace!="", slo!="reserved"}' if scope == "namespace" else ""
             by = ", ".join(dict.fromkeys(("cluster", scope, "slo")))
-            yield _record(f"slo_{side}:rate", f"sum by ({by}) (gpuledger:sli_{side}:rate{only})", scope=scope)
+            yield record(f"slo_{side}:rate", f"sum by ({by}) (gpuledger:sli_{side}:rate{only})", scope=scope)
 
 
 def _attainment(matchers: str, window: float) -> Rule:
     good, total = (f"sum_over_time(gpuledger:slo_{side}:rate{matchers}[{span(window)}])" for side in ("good", "total"))
-    return _record("slo_attainment:ratio", f"clamp_max({good} / ({total} > 0), 1)", window=span(window))
+    return record("slo_attainment:ratio", f"clamp_max({good} / ({total} > 0), 1)", window=span(window))
 
 
 def burn_rates(settings: RuleSettings) -> Iterator[Rule]:
     scopes = "|".join(settings.burn_scope)
     for slo, objective in objectives(settings).items():
-        yield _record("slo_objective:ratio", f"vector({objective:g})", slo=slo)
+        yield record("slo_objective:ratio", f"vector({objective:g})", slo=slo)
         for window in sorted({window for burn in BURNS[slo] for window in burn[:2]} - {settings.slo_window}):
             yield _attainment(f'{{slo="{slo}", scope=~"{scopes}"}}', window)
-    yield _record(
+    yield record(
         "slo_burn_rate",
         "(1 - gpuledger:slo_attainment:ratio) / on (slo) group_left () (1 - gpuledger:slo_objective:ratio)",
     )
@@ -103,7 +103,7 @@ def burn_rates(settings: RuleSettings) -> Iterator[Rule]:
 
 def budgets(settings: RuleSettings) -> Iterator[Rule]:
     yield _attainment("", settings.slo_window)
-    yield _record("slo_budget_remaining:ratio", f'1 - gpuledger:slo_burn_rate{{window="{span(settings.slo_window)}"}}')
+    yield record("slo_budget_remaining:ratio", f'1 - gpuledger:slo_burn_rate{{window="{span(settings.slo_window)}"}}')
 
 
 def burning(slo: str, settings: RuleSettings) -> str:

@@ -6,14 +6,14 @@ from gpu_ledger.analysis.survey import Wait
 from gpu_ledger.model import State
 from gpu_ledger.views import words
 from gpu_ledger.views.explain import Answers
-from gpu_ledger.views.page import Page, state_cell
 from gpu_ledger.views.rows import HolderRow, Step
+from gpu_ledger.views.sheet import Sheet
 from gpu_ledger.views.tables import queued_table, say_limits, waiting_table
 from gpu_ledger.views.wait_answer import WaitAnswer
 
 
-def write_explanation(page: Page, answers: Answers, most: int | None) -> None:
-    """`most` bounds the number of answers of each sort."""
+def write_explanation(page: Sheet, answers: Answers, most: int | None, most_listed: int | None = None) -> None:
+    """`most` bounds the number of answers of each sort, and `most_listed` the table of waiting workloads."""
     # Those that someone can act on now come first.
     waiting = sorted(answers.waiting, key=lambda found: not (found.reclaim or found.old_replicas))
     if not (waiting or answers.rejected or answers.queued or answers.others):
@@ -21,7 +21,7 @@ def write_explanation(page: Page, answers: Answers, most: int | None) -> None:
     if len(waiting) > 1:
         pods = len({pod.key for found in waiting for pod in found.wait.pods})
         page.say(f"{words.count(pods, 'pod')} {'is' if pods == 1 else 'are'} waiting for GPUs.", "bold")
-        waiting_table(page, [found.wait for found in waiting])
+        waiting_table(page, [found.wait for found in waiting[:most_listed]])
     for found in waiting[:most]:
         _write_wait(page, found.wait, answers.answer(found), answers)
     _left_out(page, len(waiting), most, "answer")
@@ -51,7 +51,7 @@ def write_explanation(page: Page, answers: Answers, most: int | None) -> None:
     say_limits(page, answers.basis)
 
 
-def _write_wait(page: Page, wait: Wait, answer: WaitAnswer, answers: Answers) -> None:
+def _write_wait(page: Sheet, wait: Wait, answer: WaitAnswer, answers: Answers) -> None:
     page.gap()
     who, asks = words.path(wait.pod), f"{wait.units} {wait.resource}"
     if len(wait.pods) > 1:
@@ -82,7 +82,7 @@ def _write_wait(page: Page, wait: Wait, answer: WaitAnswer, answers: Answers) ->
     _write_steps(page, answer.next_steps)
 
 
-def _write_holders(page: Page, holders: Sequence[HolderRow], answers: Answers, *, name_nodes: bool) -> None:
+def _write_holders(page: Sheet, holders: Sequence[HolderRow], answers: Answers, *, name_nodes: bool) -> None:
     if not holders:
         return
     page.gap()
@@ -90,7 +90,7 @@ def _write_holders(page: Page, holders: Sequence[HolderRow], answers: Answers, *
         (
             f"{held.namespace}/{held.pod}",
             held.units,
-            state_cell(held.state),
+            held.state,
             words.duration(held.state_seconds),
             words.duration(held.held_seconds),
             held.node if name_nodes else "",
@@ -107,7 +107,7 @@ def _partly(held: HolderRow) -> str:
     return f"{held.wasted_units} wasted" if 0 < held.wasted_units < held.units else ""
 
 
-def _write_steps(page: Page, steps: Sequence[Step]) -> None:
+def _write_steps(page: Sheet, steps: Sequence[Step]) -> None:
     for step in steps:
         page.gap()
         page.say(f"Next: {step.text}")
@@ -115,6 +115,6 @@ def _write_steps(page: Page, steps: Sequence[Step]) -> None:
             page.command(command)
 
 
-def _left_out(page: Page, total: int, shown: int | None, noun: str) -> None:
+def _left_out(page: Sheet, total: int, shown: int | None, noun: str) -> None:
     if shown is not None and total > shown:
-        page.say(f"... and {words.count(total - shown, f'more {noun}')} (--all)", first="  ")
+        page.left_out(words.count(total - shown, f"more {noun}"))

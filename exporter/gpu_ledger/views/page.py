@@ -11,6 +11,7 @@ from rich.segment import Segment
 from rich.style import Style
 
 from gpu_ledger.model import IDLE, State
+from gpu_ledger.views.sheet import Heading, Row
 from gpu_ledger.views.words import printable
 
 _PIPE_WIDTH = 80
@@ -32,19 +33,6 @@ _STATE_STYLES = {
 class Cell(NamedTuple):
     text: str
     style: str = ""
-
-
-class Heading(NamedTuple):
-    """A line across a table."""
-
-    text: str
-
-
-Row = Sequence[str | float | Cell | None]  # None is unknown
-
-
-def state_cell(state: State) -> Cell:
-    return Cell(state, _STATE_STYLES.get(state, ""))
 
 
 class Page:
@@ -79,6 +67,9 @@ class Page:
 
     def command(self, text: str) -> None:
         self._lines.append([Cell("    "), Cell(printable(text), "cyan")])
+
+    def left_out(self, what: str) -> None:
+        self.say(f"... and {what} (--all)", first="  ")
 
     def table(self, header: Sequence[str], rows: Sequence[Row | Heading], tail: int = 0) -> None:
         """Columns with nothing in them are left out. The last `tail` may go on to a second line."""
@@ -123,7 +114,7 @@ class Page:
         self._lines.append(line)
 
 
-def _cell(value: str | float | Cell | None) -> Cell:
-    if isinstance(value, Cell):
-        return Cell(printable(value.text), value.style)
+def _cell(value: str | float | None) -> Cell:
+    if isinstance(value, State):
+        return Cell(value, _STATE_STYLES.get(value, ""))
     return Cell("?" if value is None else printable(str(value)))

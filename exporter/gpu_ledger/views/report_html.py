@@ -1,22 +1,24 @@
 """The answer of `report` as one page, with no script and no outside asset."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from html import escape
 
 from gpu_ledger.analysis.report import UNRESERVED
 from gpu_ledger.model import State
+from gpu_ledger.views import markup
+from gpu_ledger.views.colours import COLOURS
+from gpu_ledger.views.markup import text
 from gpu_ledger.views.report import Answer, Objective, headlines, hours, percent, tables, verdict
 
-# Fewer than the states, in words that need no manual. The colours are safe for colour-blind readers.
+# Fewer than the states, in words that need no manual. Each has the colour of its first state.
 _BANDS = (
-    ("Working", "#0072B2", (State.ACTIVE,)),
-    ("Starting or stopping", "#56B4E9", (State.STARTING, State.TERMINATING)),
-    ("Held and idle", "#E69F00", (State.IDLE_LOADED, State.IDLE_EMPTY)),
-    ("Held and stuck", "#D55E00", (State.FAILING, State.INIT_ONLY, State.NO_POD)),
-    ("Not seen", "#999999", (State.UNKNOWN,)),
-    ("Used without asking", "#882255", (State.UNRESERVED_USE,)),
-    ("Out of service", "#555555", (State.UNAVAILABLE,)),
-    ("Free", "#009E73", (State.FREE,)),
+    ("Working", (State.ACTIVE,)),
+    ("Starting or stopping", (State.STARTING, State.TERMINATING)),
+    ("Held and idle", (State.IDLE_LOADED, State.IDLE_EMPTY)),
+    ("Held and stuck", (State.FAILING, State.INIT_ONLY, State.NO_POD)),
+    ("Not seen", (State.UNKNOWN,)),
+    ("Used without asking", (State.UNRESERVED_USE,)),
+    ("Out of service", (State.UNAVAILABLE,)),
+    ("Free", (State.FREE,)),
 )
 _MOST_BARS = 15
 _MOST_LABELS = 8
@@ -54,24 +56,19 @@ _TERMS = (
 
 
 def as_html(found: Answer) -> str:
-    period = escape(f"{_readable(found.start)} to {_readable(found.end)} UTC")
-    return "\n".join(
-        (
-            '<!doctype html><html lang="en"><head><meta charset="utf-8">',
-            '<meta name="viewport" content="width=device-width,initial-scale=1">',
-            "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">",
-            f"<title>GPU report, {period}</title><style>{_STYLE}</style></head><body>",
-            f'<h1>GPU report</h1><div class="quiet">{period}</div>',
-            *(f'<p class="warning">{escape(text)}</p>' for text in found.warnings),
-            f'<div class="cards">{"".join(map(_card, found.objectives))}</div>',
-            f"<p>{escape(' '.join(headlines(found)))}</p>",
-            *_charts(found),
-            *(_table(title, header, rows) for title, header, rows in tables(found) if rows),
-            "<h2>What the words mean</h2><dl>",
-            *(f"<dt>{term}</dt><dd>{meaning}</dd>" for term, meaning in _TERMS),
-            "</dl></body></html>\n",
-        )
+    period = f"{_readable(found.start)} to {_readable(found.end)} UTC"
+    body = (
+        f'<h1>GPU report</h1><div class="quiet">{text(period)}</div>',
+        *(f'<p class="warning">{text(warning)}</p>' for warning in found.warnings),
+        f'<div class="cards">{"".join(map(_card, found.objectives))}</div>',
+        f"<p>{text(' '.join(headlines(found)))}</p>",
+        *_charts(found),
+        *(_table(title, header, rows) for title, header, rows in tables(found) if rows),
+        "<h2>What the words mean</h2><dl>",
+        *(f"<dt>{term}</dt><dd>{meaning}</dd>" for term, meaning in _TERMS),
+        "</dl>",
     )
+    return markup.document(f"GPU report, {period}", _STYLE, body)
 
 
 def _readable(moment: str) -> str:
@@ -80,8 +77,8 @@ def _readable(moment: str) -> str:
 
 def _card(found: Objective) -> str:
     kind = {True: "met", False: "missed", None: ""}[found.met]
-    text = f"{escape(found.text)}<br><small>{escape(verdict(found))}</small>"
-    return f'<div class="card {kind}"><b>{percent(found.attained)}</b>{text}</div>'
+    about = f"{text(found.text)}<br><small>{text(verdict(found))}</small>"
+    return f'<div class="card {kind}"><b>{percent(found.attained)}</b>{about}</div>'
 
 
 def _charts(found: Answer) -> Iterator[str]:
@@ -110,18 +107,18 @@ def _charts(found: Answer) -> Iterator[str]:
         for row in rows[:_MOST_BARS]:
             name = f"{row.cluster}: {row.name}" if len(found.clusters) > 1 else row.name
             bar = _stack("bar", "width", row.hours, rows[0].reserved_hours)
-            yield f"<span>{escape(name)}</span><div>{bar}</div><span>{hours(row.reserved_hours)}</span>"
+            yield f"<span>{text(name)}</span><div>{bar}</div><span>{hours(row.reserved_hours)}</span>"
         yield "</div>"
 
 
 def _key(stacks: Sequence[Mapping[str, float]]) -> str:
-    shown = (band for band in _BANDS if any(stack[state] for stack in stacks for state in band[2]))
-    entries = (f'<span><i style="background:{colour}"></i>{name}</span>' for name, colour, _ in shown)
+    shown = (band for band in _BANDS if any(stack[state] for stack in stacks for state in band[1]))
+    entries = (f'<span><i style="background:{COLOURS[states[0]]}"></i>{name}</span>' for name, states in shown)
     return f'<div class="key">{"".join(entries)}</div>'
 
 
 def _stack(kind: str, dimension: str, by_state: Mapping[str, float], largest: float) -> str:
-    bands = ((name, colour, sum(by_state[state] for state in states)) for name, colour, states in _BANDS)
+    bands = ((name, COLOURS[states[0]], sum(by_state[state] for state in states)) for name, states in _BANDS)
     total = sum(by_state.values())
     parts = (
         f'<div style="flex:{100 * amount / total:.3f};background:{colour}" '
@@ -133,6 +130,4 @@ def _stack(kind: str, dimension: str, by_state: Mapping[str, float], largest: fl
 
 
 def _table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    head = "".join(f'<th scope="col">{escape(cell.replace("_", " "))}</th>' for cell in header)
-    body = "".join("<tr>" + "".join(f"<td>{escape(cell)}</td>" for cell in row) + "</tr>" for row in rows)
-    return f'<h2>{escape(title)}</h2><div class="scroll"><table><tr>{head}</tr>{body}</table></div>'
+    return f"<h2>{text(title)}</h2>" + markup.table([name.replace("_", " ") for name in header], rows)

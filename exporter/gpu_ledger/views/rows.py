@@ -29,6 +29,10 @@ class SupplyRow(Struct, frozen=True):
     reserved: int | None  # unknown while some pods are out of sight
     free: int | None
 
+    def __str__(self) -> str:
+        taken = "" if self.reserved is None else f", {self.reserved} reserved, {self.free} free"
+        return f"{self.offered} {self.resource} offered{taken}"
+
 
 class HolderRow(Struct, frozen=True):
     namespace: str

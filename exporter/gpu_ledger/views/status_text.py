@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from gpu_ledger.model import State
 from gpu_ledger.views import words
 from gpu_ledger.views.commands import Commands
-from gpu_ledger.views.page import Heading, Page, Row, state_cell
+from gpu_ledger.views.page import Page
+from gpu_ledger.views.sheet import Heading, Row
 from gpu_ledger.views.status import Filters, GpuRow, NodeStatus, Status
 from gpu_ledger.views.tables import queued_table, say_limits, waiting_table
-
-_SHORT_UUID = 8
 
 
 def write_status(page: Page, status: Status, run: Commands) -> None:
@@ -67,23 +66,18 @@ def _totals(rows: list[GpuRow]) -> Iterator[str]:
 
 def _heading(node: NodeStatus) -> str:
     about = ", ".join(filter(None, (node.model, *node.conditions)))
-    supplies = [
-        f"{supply.offered} {supply.resource} offered"
-        + ("" if supply.reserved is None else f", {supply.reserved} reserved, {supply.free} free")
-        for supply in node.resources
-    ]
-    offers = "; ".join(supplies) or ("" if "not in sight" in node.conditions else "no GPU offered")
+    offers = "; ".join(map(str, node.resources)) or ("" if "not in sight" in node.conditions else "no GPU offered")
     return node.node + (f" ({about})" if about else "") + (f": {offers}" if offers else "")
 
 
 def _row(row: GpuRow, node: NodeStatus, *, units: bool, usage: bool) -> Row:
     return (
-        row.gpu.removeprefix("GPU-")[:_SHORT_UUID] if row.gpu.startswith("GPU-") else row.gpu,
+        words.card(row.gpu),
         f"{row.namespace}/{row.pod}" if row.pod else "-",
         row.units if units else "",
         f"{row.gpus:.0%}" if row.gpus and row.gpus < 1 else "",
         row.resource.rpartition("/")[2] if len(node.resources) > 1 else "",
-        state_cell(row.state),
+        row.state,
         words.duration(row.state_seconds),
         "" if usage else words.duration(row.held_seconds),
         "" if row.utilization is None else f"{row.utilization:.0%}",

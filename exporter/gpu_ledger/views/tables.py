@@ -4,18 +4,18 @@ from collections.abc import Sequence
 
 from gpu_ledger.analysis.survey import Wait
 from gpu_ledger.views import words
-from gpu_ledger.views.page import Page
 from gpu_ledger.views.rows import Basis, QueuedRow
+from gpu_ledger.views.sheet import Sheet
 
 
-def waiting_table(page: Page, waits: Sequence[Wait]) -> None:
+def waiting_table(page: Sheet, waits: Sequence[Wait]) -> None:
     rows = [
         (words.path(w.pod), len(w.pods), f"{w.units} {w.resource}", w.cause, words.duration(w.seconds)) for w in waits
     ]
     page.table(("WAITING", "PODS", "EACH ASKS FOR", "CAUSE", "FOR"), rows)
 
 
-def queued_table(page: Page, queued: Sequence[QueuedRow]) -> None:
+def queued_table(page: Sheet, queued: Sequence[QueuedRow]) -> None:
     page.say("Queued by Kueue, with no pods yet:", "bold")
     rows = [
         (
@@ -30,7 +30,7 @@ def queued_table(page: Page, queued: Sequence[QueuedRow]) -> None:
     page.table(("WORKLOAD", "KIND", "QUEUE", "ASKS FOR", "FOR"), rows)
 
 
-def say_limits(page: Page, basis: Basis) -> None:
+def say_limits(page: Sheet, basis: Basis) -> None:
     if basis.limits:
         page.gap()
     for limit in basis.limits:

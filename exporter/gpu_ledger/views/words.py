@@ -22,6 +22,11 @@ def workload(namespace: str, of: Workload) -> str:
     return f"{of.kind} {namespace}/{of.name}"
 
 
+def card(name: str) -> str:
+    """A UUID by its first part, and a PCI address whole."""
+    return name.removeprefix("GPU-")[:8] if name.startswith("GPU-") else name
+
+
 def taint(found: Taint) -> str:
     return f"{found.key}{'=' if found.value else ''}{found.value}:{found.effect}"
 

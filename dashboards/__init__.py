@@ -1,0 +1,1 @@
+"""The source of the JSON files beside it. Run: python3 dev.py generate"""

@@ -1,0 +1,168 @@
+"""What is each GPU doing, and for whom?"""
+
+from grafana_foundation_sdk.models import dashboard as model
+
+from dashboards.board import Board, choice, variable
+from dashboards.panels import Label, Value, chart, data_figure, figure, link, listing, timeline
+from dashboards.queries import (
+    HELD,
+    HOLDING,
+    MODEL,
+    NAMESPACE,
+    NODE,
+    if_all,
+    joined,
+    on_nodes,
+    or_zero,
+    series,
+    unless_all,
+)
+from gpu_ledger.analysis.standing import WASTEFUL_FIRST
+from gpu_ledger.model import State
+from gpu_ledger.views.colours import COLOURS
+
+_MOST_PODS, _MOST_NODES = 200, 4
+_WORKLOAD = 'workload=~"$workload"'
+_SHOWN = 'node=~"$shown"'
+_CARD = "cluster, node, gpu"
+_FEW = f"Of at most {_MOST_NODES} of the chosen nodes, those with most waste."
+_CODES = {state: code for code, state in enumerate((*WASTEFUL_FIRST, State.UNRESERVED_USE, State.UNAVAILABLE), 1)}
+_HOLDERS = on_nodes(":pod_state", NAMESPACE, _WORKLOAD)
+_WASTING = on_nodes(":pod_wasting_units", NAMESPACE, _WORKLOAD)
+
+# The charts select these few by name, so that Prometheus never loads the whole fleet's history.
+_WORTH_SHOWING = " or ".join(
+    (
+        f"2 + sum by (node) {_WASTING}",
+        f"2 * group by (node) {_HOLDERS}",
+        f"group by (node) ({series(':node_info', NODE, MODEL, if_all('namespace', 'workload'))})",
+        f"group by (node) (last_over_time({series(':pod_state', NAMESPACE, NODE, _WORKLOAD, unless_all('workload'))}"
+        "[$__range]))",
+    )
+)
+_VARIABLES = (
+    choice("workload", series(":pod_state", NAMESPACE, NODE)),
+    variable("shown", f"query_result(topk({_MOST_NODES}, {_WORTH_SHOWING}))")
+    .regex('/node="([^"]+)"/')
+    .hide(model.VariableHide.HIDE_VARIABLE),
+)
+
+
+def _of_pods(how: str, name: str) -> str:
+    return f"{how} by ({HELD}) (max by ({HOLDING}) ({series(name, NAMESPACE, NODE, _WORKLOAD)}))"
+
+
+_TABLE = listing(
+    "Requested, allocated and used",
+    f"One row for each bound pod and resource, the {_MOST_PODS} most wasteful first. A pod with several GPUs shows its "
+    "least wasteful state and its mean utilization. A question mark is unknown, not zero.",
+    joined(
+        f"topk({_MOST_PODS}, {_HOLDERS} + on ({HELD}) group_left () {_WASTING} or on ({HELD}) {_HOLDERS})",
+        "who",
+        "/",
+        "namespace",
+        "pod",
+    ),
+    HELD,
+    (
+        Label("Pod", "who"),
+        Label("Node", "node", link("node", node="Node", namespace="")),
+        Label("Resource", "resource"),
+        Label("Phase", "phase"),
+        Value(
+            "Requested", f"max by ({HELD}) ({series('pod_requested_units', NAMESPACE, NODE, _WORKLOAD)})", missing="?"
+        ),
+        Value("Allocated", _of_pods("sum", "pod_allocated_units"), missing="?"),
+        Value("Used", _of_pods("avg", "pod_utilization_ratio"), "percentunit", 0, "?"),
+        Value("Memory", _of_pods("sum", "pod_memory_used_bytes"), "bytes", missing="?"),
+        Label("State", "state"),
+        Value("Idle for", f"{_of_pods('min', 'pod_idle_seconds')} > 0", "s", 1),
+        Label("Reason", "reason"),
+    ),
+)
+
+
+def _by_card(expr: str) -> str:
+    """With `card`: a UUID's first part, or a PCI address."""
+    return f'label_replace({expr}, "card", "$1$2", "gpu", "GPU-(.{{1,8}}).*|(.*)")'
+
+
+_CARDS = f"group by ({_CARD}) ({series('gpu_info', _SHOWN, MODEL)})"
+_OTHER_MODELS = f"""unless on ({_CARD}) {series("gpu_info", _SHOWN, 'model!~"$model"')}"""
+_HOLDINGS = " or ".join(
+    f"""{_CODES[state]} * {series("pod_gpu_state", NAMESPACE, _SHOWN, _WORKLOAD, f'state="{state}"')}"""
+    for state in WASTEFUL_FIRST
+)
+_UNHELD = " or ".join(
+    (
+        f"{_CODES[State.UNRESERVED_USE]} * group by ({_CARD}) ({series('gpu_unreserved_processes', _SHOWN)})",
+        f"{_CODES[State.UNAVAILABLE]} * group by ({_CARD}) ({series('gpu_fault', _SHOWN)})",
+        f"(0 * {_CARDS} unless on ({_CARD}) {series('pod_gpu_state', _SHOWN)})",
+    )
+)
+_TIMELINE = timeline(
+    "Each GPU's state and holder",
+    f"{_FEW} A card has a row for each of its holders. One with no holder listed is not always free: the kubelet does "
+    "not say which card an init container has, and that holder's row has no card.",
+    {
+        "{{cluster}} {{node}} {{card}} {{namespace}}/{{pod}}": _by_card(
+            f"max by ({_CARD}, namespace, pod) ({_HOLDINGS}) {_OTHER_MODELS}"
+        ),
+        "{{cluster}} {{node}} {{card}}": _by_card(f"({_UNHELD}) and on ({_CARD}) {_CARDS}"),
+    },
+    {code: (state, COLOURS[state]) for state, code in _CODES.items()} | {0: ("no holder listed", "transparent")},
+)
+
+
+def _of_cards(name: str) -> dict[str, str]:
+    return {"{{cluster}} {{node}} {{card}}": _by_card(f"max by ({_CARD}) ({series(name, _SHOWN)}) {_OTHER_MODELS}")}
+
+
+_NODES = f"count(group by (cluster, node) ({series(':node_info', NODE, MODEL)}))"
+
+BOARD = Board(
+    "node",
+    "Each GPU's state, holder, utilization, memory and power, and what each pod requested, was given and uses.",
+    (
+        (
+            3,
+            [
+                (6, data_figure()),
+                (6, figure("Nodes chosen", "GPU nodes that match Cluster, Model and Node.", or_zero(_NODES))),
+                (
+                    6,
+                    figure(
+                        "Nodes in the charts",
+                        f"The table covers all that are chosen, and the charts at most {_MOST_NODES}. Choose a node "
+                        "or a workload to see others.",
+                        f"count(group by (cluster, node) ({series(':node_info', _SHOWN)}))",
+                    ),
+                ),
+                (
+                    6,
+                    figure(
+                        "Holders",
+                        f"Bound GPU pods that match. The table has up to {_MOST_PODS}.",
+                        or_zero(f"count(group by (cluster, namespace, pod) {_HOLDERS})"),
+                    ),
+                ),
+            ],
+        ),
+        (7, [(24, _TABLE)]),
+        (12, [(24, _TIMELINE)]),
+        (
+            8,
+            [
+                (
+                    8,
+                    chart("Utilization", f"Whole cards. {_FEW}", "percentunit", _of_cards("gpu_utilization_ratio")).max(
+                        1
+                    ),
+                ),
+                (8, chart("Memory in use", f"Whole cards. {_FEW}", "bytes", _of_cards("gpu_memory_used_bytes"))),
+                (8, chart("Power", f"Whole cards. {_FEW}", "watt", _of_cards("gpu_power_watts"))),
+            ],
+        ),
+    ),
+    _VARIABLES,
+)

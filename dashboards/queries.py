@@ -1,0 +1,50 @@
+"""PromQL that several dashboards share."""
+
+CLUSTER, NAMESPACE, NODE, MODEL = (f'{name}=~"${name}"' for name in ("cluster", "namespace", "node", "model"))
+HELD = "cluster, namespace, pod, node, resource"
+HOLDING = f"{HELD}, container, gpu, device"
+SUPPLY = "cluster, node, resource"
+
+SEEN = f"(min(gpuledger:cluster_seen{{{CLUSTER}}}) == 1)"
+"""1 while every chosen cluster is in sight, and otherwise nothing."""
+
+
+def series(name: str, *matchers: str) -> str:
+    """Of the chosen clusters. A name that starts with a colon is a recording rule's."""
+    return f"gpuledger{'' if name.startswith(':') else '_'}{name}{{{', '.join((CLUSTER, *matchers))}}}"
+
+
+def on_nodes(name: str, *matchers: str) -> str:
+    """Also of the chosen nodes, and of those that have a card of a chosen model."""
+    return f"({series(name, NODE, *matchers)} and on (cluster, node) {series(':node_info', NODE, MODEL)})"
+
+
+def supply(what: str) -> str:
+    return f"max by ({SUPPLY}) {on_nodes(f'node_{what}_units')}"
+
+
+def or_zero(expr: str) -> str:
+    return f"{expr} or 0 * {SEEN}"
+
+
+# No series has the label `all`, and only All's pattern matches a missing label. So these switch a selector on or off,
+# and let a panel read a small recorded series until somebody narrows it.
+def if_all(*variables: str) -> str:
+    return f'all=~"{"".join(f"${name}" for name in variables)}"'
+
+
+def unless_all(variable: str) -> str:
+    return f'all!~"${variable}"'
+
+
+def labelled(expr: str, label: str, text: str) -> str:
+    return f'label_replace({expr}, "{label}", "{text}", "", "")'
+
+
+def joined(expr: str, label: str, separator: str, *parts: str) -> str:
+    return "label_join({}, {})".format(expr, ", ".join(f'"{text}"' for text in (label, separator, *parts)))
+
+
+def none_unless(doubt: str, label: str) -> str:
+    """A row for an empty table, which claims less while something is out of sight."""
+    return f"{labelled(f'{SEEN} unless on () {doubt}', label, 'none')} or on () {labelled(SEEN, label, 'none seen')}"

@@ -1,0 +1,101 @@
+# What the dashboards read, so that no panel joins or sums the whole fleet's raw series over time.
+# Names in @{...} are settings, or snippets in build.py.
+
+# 1 while the cluster role sees the whole cluster. Only then does a count of nothing mean none.
+- record: gpuledger:cluster_seen
+  expr: |
+    max by (cluster) (gpuledger_source_up{role="cluster", source="kubernetes"})
+    or 0 * group by (cluster) (gpuledger_source_up)
+
+# Each GPU node, with each of its models where an agent has given any.
+- record: gpuledger:node_info
+  expr: |
+    group by (cluster, node, model) (gpuledger_gpu_info)
+    or on (cluster, node) gpuledger:node_model
+    or on (cluster, node) group by (cluster, node) (gpuledger_node_capacity_units)
+    or on (cluster, node) group by (cluster, node) (gpuledger_node_not_advertised)
+    or on (cluster, node) group by (cluster, node) (gpuledger_source_up{role="node"})
+
+# 1 for each holder, with its phase and the state of its least wasteful GPU. Work outranks its status, as in `status`.
+- record: gpuledger:pod_state
+  expr: |
+    topk by (@{held}) (1,
+      group by (@{pod}, phase) (gpuledger_pod_requested_units{node!=""})
+      or on (@{held}) group by (@{pod}, phase) (gpuledger_pod_allocated_units)
+      or on (@{held}) group by (@{pod}) (gpuledger_pod_stuck_units or gpuledger_pod_gpu_state)
+    )
+    * on (@{held}) group_left (state, reason)
+    topk by (@{held}) (1,
+      gpuledger_pod_gpu_state{state="active"}
+      or on (@{held}) gpuledger_pod_stuck_units
+      @{least_wasteful_first}
+      or on (@{held}) label_replace(gpuledger_pod_requested_units{node!=""}, "state", "unknown", "", "")
+    ) ^ 0
+
+- record: gpuledger:pod_wasting_units
+  expr: |
+    max by (@{pod}) (gpuledger_pod_stuck_units unless on (@{held}) gpuledger_pod_gpu_state{state="active"})
+    or on (@{held}) sum by (@{pod}) (
+      max by (@{holding}) (gpuledger_pod_allocated_units)
+      and on (@{holding}) gpuledger_pod_gpu_state{state=~"idle_loaded|idle_empty|failing|init_only"}
+    )
+
+- record: gpuledger:held_units
+  labels: {stage: reserved}
+  expr: |
+    sum by (@{place}) (
+      max by (@{held}) (gpuledger_pod_requested_units{node!=""} or gpuledger_pod_stuck_units{state="no_pod"})
+    )
+
+- record: gpuledger:held_units
+  labels: {stage: allocated}
+  expr: sum by (@{place}) (max by (@{holding}) (gpuledger_pod_allocated_units))
+
+# 0 only where an agent knows the state of something.
+- record: gpuledger:held_units
+  labels: {stage: active}
+  expr: |
+    sum by (@{place}) (
+      max by (@{holding}) (gpuledger_pod_allocated_units) and on (@{holding}) gpuledger_pod_gpu_state{state="active"}
+      or 0 * group by (@{holding}) (gpuledger_pod_gpu_state{state!="unknown"})
+    )
+
+# All of a pod's units, if the use of any is not known.
+- record: gpuledger:held_units
+  labels: {stage: unknown}
+  expr: |
+    sum by (@{place}) (
+      max by (@{held}) (gpuledger_pod_requested_units{node!=""})
+      and on (@{held}) (gpuledger:pod_state{state="unknown"} or gpuledger_pod_gpu_state{state="unknown"})
+    )
+
+- record: gpuledger:state_gpus
+  expr: sum by (cluster, model, namespace, state) (rate(gpuledger_gpu_seconds_total[@{bridge}])) > 0
+
+- record: gpuledger:waiting_pods
+  expr: count by (cluster, namespace, cause) (group by (cluster, namespace, pod, cause) (gpuledger_pod_waiting_seconds))
+
+- record: gpuledger:blind_spot
+  expr: |
+    group by (cluster, node, problem) (
+      label_replace(max by (cluster, node, source) (gpuledger_source_up) == 0, "problem", "$1 is down", "source", "(.*)")
+      or label_replace(
+        gpuledger_node_capacity_units{resource=~@{agent_resources}} > 0 unless on (cluster, node) gpuledger_source_up,
+        "problem", "no agent is scraped", "", ""
+      )
+      or label_replace(
+        group by (cluster) (gpuledger_source_up) unless on (cluster) gpuledger_source_up{role="cluster"},
+        "problem", "the cluster role is not scraped", "", ""
+      )
+    )
+
+- record: gpuledger:node_trouble
+  expr: |
+    group by (cluster, node, problem) (
+      label_replace(gpuledger_node_not_advertised, "problem", "has $1 GPUs and offers none", "vendor", "(.*)")
+      or label_replace(gpuledger:node_unhealthy_units, "problem", "has unhealthy $1", "resource", "(.*)")
+      or label_replace(gpuledger_node_rejected_pods, "problem", "has refused $1 to pods", "resource", "(.*)")
+      or label_replace(gpuledger_gpu_fault, "problem", "has a card with the fault $1", "fault", "(.*)")
+      or label_replace(gpuledger_gpu_unreserved_processes, "problem", "has use without a reservation", "", "")
+      or label_replace(gpuledger_system_pod_failing, "problem", "has the failing pod $1", "pod", "(.*)")
+    )

@@ -1,0 +1,120 @@
+"""A dashboard as a viewer would see it, short of pixels.
+
+Prometheus answers the queries, and Grafana's own library transforms and formats the results. What a Grafana server does
+between the two is stood in for here: filling in variables, and turning a reply into frames.
+"""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from scripts import ROOT
+from scripts.fetch_tools import GRAFANA, find
+
+BOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(ROOT.glob("dashboards/*.json"))}
+
+
+def variables_of(board):
+    return {variable["name"]: variable for variable in board["templating"]["list"]}
+
+
+def _pattern(values):
+    escaped = [re.sub(r"[$^*{}\[\]'+?.()|]", r"\\\\\g<0>", value) for value in values]
+    return escaped[0] if len(escaped) == 1 else f"({'|'.join(escaped)})"
+
+
+class Grafana:
+    def __init__(self):
+        self._node = subprocess.Popen(
+            [find("node"), Path(__file__).with_name("grafana") / "show.cjs"],
+            env=os.environ | {"NODE_PATH": str(GRAFANA / "node_modules"), "LC_ALL": "en_US.UTF-8"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def close(self):
+        self._node.communicate()
+
+    def show(self, panel, frames):
+        print(json.dumps({"panel": panel, "results": frames}), file=self._node.stdin, flush=True)
+        [columns] = json.loads(self._node.stdout.readline()) or [[]]  # of several frames, a table shows only one
+        return columns
+
+
+class View:
+    def __init__(self, grafana, history, board, at=None, **chosen):
+        """Each variable is a value, a list of them or, by default, All."""
+        self._grafana, self._api = grafana, history.prometheus.api
+        self._period = {"start": history.start, "end": at or history.end}
+        self.panels = {panel["title"]: panel for panel in BOARDS[board]["panels"]}
+        self._variables = variables_of(BOARDS[board])
+        self._values = {"__range": f"{self._period['end'] - history.start}s", "__rate_interval": f"{4 * history.step}s"}
+        for name, variable in self._variables.items():
+            if variable["type"] == "textbox":
+                self._values[name] = chosen.get(name, variable["query"])
+            elif variable["type"] == "query":
+                given = chosen.get(name)
+                given = [given] if isinstance(given, str) else given
+                self._values[name] = (
+                    _pattern(given) if given else variable.get("allValue") or _pattern(self.options(name))
+                )
+
+    def fill(self, text):
+        return re.sub(r"\$([a-z_]+)", lambda found: self._values[found[1]], text)
+
+    def options(self, name):
+        variable = self._variables[name]
+        query = self.fill(variable["query"])
+        if found := re.fullmatch(r"label_values\((.+), (\w+)\)", query):
+            return self._api(f"label/{found[2]}/values", **{"match[]": found[1]}, **self._period)
+        rows = self._instant(re.fullmatch(r"query_result\((.+)\)", query)[1])
+        texts = (",".join(f'{key}="{value}"' for key, value in row["metric"].items()) for row in rows)
+        return sorted(re.search(variable["regex"].strip("/"), text)[1] for text in texts)
+
+    def _instant(self, expr):
+        return self._api("query", query=expr, time=self._period["end"])["result"]
+
+    def results(self, title):
+        return [
+            self._instant(self.fill(target["expr"]))
+            if target["instant"]
+            else self._api("query_range", query=self.fill(target["expr"]), step=60, **self._period)["result"]
+            for target in self.panels[title]["targets"]
+        ]
+
+    def columns(self, title):
+        panel, frames = self.panels[title], []
+        for target, rows in zip(panel["targets"], self.results(title), strict=True):
+            labels = dict.fromkeys(label for row in rows for label in sorted(row["metric"]))
+            value = f"Value #{target['refId']}" if len(panel["targets"]) > 1 else "Value"
+            fields = [
+                ("Time", "time", [row["value"][0] * 1000 for row in rows]),
+                *((label, "string", [row["metric"].get(label, "") for row in rows]) for label in labels),
+                (value, "number", [float(row["value"][1]) for row in rows]),
+            ]
+            frames.append({"fields": [{"name": n, "type": t, "config": {}, "values": v} for n, t, v in fields]})
+        return self._grafana.show(panel, frames)
+
+    def table(self, title):
+        """Its rows in order, each by column."""
+        columns = self.columns(title)
+        rows = zip(*(column["texts"] for column in columns), strict=True)
+        return [dict(zip((column["name"] for column in columns), row, strict=True)) for row in rows]
+
+    def figure(self, title):
+        [text] = self.columns(title)[-1]["texts"] or [self.panels[title]["fieldConfig"]["defaults"]["noValue"]]
+        return text
+
+    def lines(self, title):
+        """Each line's values by time, under its legend."""
+        lines = {}
+        for target, rows in zip(self.panels[title]["targets"], self.results(title), strict=True):
+            for row in rows:
+                name = re.sub(r"\{\{(\w+)\}\}", lambda m, row=row: row["metric"].get(m[1], ""), target["legendFormat"])
+                name = " ".join(name.split())
+                assert name not in lines
+                lines[name] = {moment: float(value) for moment, value in row["values"]}
+        return lines

@@ -1,0 +1,71 @@
+"""A past for a real Prometheus, sent by remote write. Unlike a backfill, that can mark a series as ended."""
+
+import struct
+import urllib.request
+from collections import defaultdict
+
+from gpu_ledger.analysis.quantity import duration
+
+_STALE = struct.pack("<Q", 0x7FF0000000000002)
+_READ_LATER_GROUPS = ("gpuledger:slo_burn_rate", "gpuledger:slo_budget_remaining:ratio")
+_BATCH = 2**21
+
+
+def _varint(number):
+    octets = bytearray()
+    while number > 127:
+        octets.append(number & 127 | 128)
+        number >>= 7
+    return bytes(octets) + bytes([number])
+
+
+def _field(number, content):
+    return bytes([number << 3 | 2]) + _varint(len(content)) + content
+
+
+class History:
+    """Prometheus takes samples up to an hour older than its newest, so `start` and `end` are no further apart."""
+
+    def __init__(self, prometheus, start, end, step):
+        self.prometheus, self.start, self.end, self.step = prometheus, start, end, step
+        self._stamps = {moment: b"\x10" + _varint(moment * 1000) for moment in range(start, end + 1)}
+
+    def write(self, series, step=None):
+        """Each series is its labels, with its values by time."""
+        step, batch = step or self.step, bytearray()
+        for labels, values in series:
+            named = (_field(1, key.encode()) + _field(2, text.encode()) for key, text in sorted(labels.items()) if text)
+            samples = {t + step: _STALE for t in values if t + step not in values and t + step <= self.end}
+            samples |= {moment: struct.pack("<d", value) for moment, value in values.items()}
+            timed = (_field(2, b"\x09" + samples[moment] + self._stamps[moment]) for moment in sorted(samples))
+            batch += _field(1, b"".join((*(_field(1, label) for label in named), *timed)))
+            if len(batch) > _BATCH:
+                self._send(batch)
+        self._send(batch)
+
+    def _send(self, batch):
+        if batch:  # in Snappy's format, as one literal
+            body = _varint(len(batch)) + b"\xfc" + struct.pack("<I", len(batch) - 1) + batch
+            urllib.request.urlopen(f"{self.prometheus.url}/api/v1/write", body, timeout=120).close()
+            batch.clear()
+
+    def scraped(self, scrapes):
+        """Each scrape is a time, the target's labels and its samples."""
+        series = defaultdict(dict)
+        for moment, target, samples in scrapes:
+            for metric, labels, value, tags in samples:
+                if value is not None and metric.type != "histogram":
+                    series[metric, labels, (*tags, *target.items())][moment] = float(value)
+        self.write(
+            (dict((*zip(metric.labels, labels, strict=True), *more), __name__=metric.name), values)
+            for (metric, labels, more), values in series.items()
+        )
+
+    def record(self, groups):
+        """Has Prometheus evaluate each recording rule over the whole period, in their order."""
+        rules = [(rule, int(duration(g["interval"]))) for g in groups for rule in g["rules"] if "record" in rule]
+        for rule, step in sorted(rules, key=lambda found: found[0]["record"] in _READ_LATER_GROUPS):
+            period = {"start": self.start, "end": self.end, "step": step}
+            found = self.prometheus.api("query_range", query=rule["expr"], **period)["result"]
+            own = rule.get("labels", {}) | {"__name__": rule["record"]}
+            self.write(((row["metric"] | own, {t: float(v) for t, v in row["values"]}) for row in found), step)
