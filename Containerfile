@@ -1,6 +1,20 @@
-FROM python:3.13-slim
+# Any image with Python 3.11 or later and glibc will do. NVIDIA's library needs glibc.
+ARG BASE=python:3.13-slim
+
+FROM ${BASE} AS build
+COPY deploy/constraints.txt /src/
+RUN python3 -m venv /opt/gpu-ledger
 COPY pyproject.toml README.md LICENSE /src/
+COPY dashboards/*.json /src/dashboards/
 COPY exporter /src/exporter
-RUN pip install --no-cache-dir /src && rm -r /src
+# Only wheels, so that no architecture needs a compiler.
+RUN /opt/gpu-ledger/bin/pip install --no-cache-dir --only-binary=:all: --constraint=/src/constraints.txt /src \
+ && /opt/gpu-ledger/bin/pip uninstall --yes pip
+
+FROM ${BASE}
+COPY --from=build /opt/gpu-ledger /opt/gpu-ledger
+ENV PATH=/opt/gpu-ledger/bin:/usr/local/bin:/usr/bin:/bin
 USER 65532:65532
+EXPOSE 9842
 ENTRYPOINT ["gpu-ledger"]
+CMD ["--help"]

@@ -4,6 +4,7 @@
 python3 dev.py demo [flags]      the demo (needs only Python)
 python3 dev.py test [args]       the tests; arguments go to pytest
 python3 dev.py hardware [flags]  known loads on an unused NVIDIA GPU, against our states and nvidia-smi
+python3 dev.py versions [names]  the tests on the oldest and newest Kubernetes, Prometheus, Python and libraries
 python3 dev.py lint              ruff, mypy and the layering check
 python3 dev.py generate          rewrite the rules, the dashboards and the reference pages from their sources
 """
@@ -52,12 +53,13 @@ def main() -> None:
             ["-m", "mypy"],
             [".venv/bin/lint-imports"],
         ],
+        "versions": [["-m", "scripts.versions", *arguments]],
         "generate": [["-m", "scripts.generate"]],
     }.get(command)
     if steps is None:
         print(__doc__, file=sys.stderr)
         sys.exit(0 if command in ("-h", "--help") else 2)
-    fetches = command == "test"
+    fetches = command in ("test", "generate", "versions")
     with subprocess.Popen([sys.executable, "-m", "scripts.fetch_tools"], cwd=ROOT) if fetches else nullcontext():
         install("" if command in ("demo", "hardware") else "[dev]")
     if command != "demo":

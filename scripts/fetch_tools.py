@@ -8,9 +8,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,8 +17,17 @@ from scripts import ROOT
 
 TOOLS = ROOT / ".tools"
 CONDA, DEBIAN, GRAFANA = TOOLS / "conda", TOOLS / "debian", TOOLS / "grafana"
+_CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager")
+_DEBIAN_KEYS = "/usr/share/keyrings/debian-archive-keyring.gpg"
 _BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
-_CONDA_PACKAGES = ("kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "openssl", "docker-compose")
+_CONDA_PACKAGES = (
+    "kubernetes-server=1.34",
+    "kubernetes-client=1.34",
+    "etcd",
+    "kubernetes-helm=3",
+    "openssl",
+    "docker-compose",
+)
 
 
 class UnavailableError(Exception):
@@ -28,7 +36,8 @@ class UnavailableError(Exception):
 
 def search_path() -> str:
     ours = CONDA / "bin", DEBIAN / "usr/bin", TOOLS / "node/bin"
-    return os.pathsep.join([*map(str, ours), *os.get_exec_path()])
+    first = filter(None, [os.environ.get("TEST_PROGRAMS")])  # to try other versions
+    return os.pathsep.join([*first, *map(str, ours), *os.get_exec_path()])
 
 
 def find(program: str) -> str | None:
@@ -39,12 +48,13 @@ def find(program: str) -> str | None:
     return shutil.which(program, path=search_path())
 
 
-def _run(*command: str | Path, cwd: Path = TOOLS) -> None:
+def _run(*command: str | Path, cwd: Path = TOOLS) -> str:
     env = os.environ | {"PATH": search_path()}
     result = subprocess.run(command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if result.returncode:
         last_line = (result.stderr.strip() or result.stdout.strip() or "no message").splitlines()[-1]
         raise UnavailableError(f"{Path(command[0]).name} failed: {last_line}")
+    return result.stdout
 
 
 def from_conda(prefix: Path, *packages: str) -> None:
@@ -54,32 +64,29 @@ def from_conda(prefix: Path, *packages: str) -> None:
     _run(conda, "create", "--yes", "--prefix", prefix, "--override-channels", "-c", "conda-forge", *packages)
 
 
-@contextmanager
-def _apt() -> Iterator[Callable[..., None]]:
-    """Gives a function that runs apt-get, and unpacks what that downloads without installing it."""
+def from_debian(prefix: Path, *arguments: str, suite: str = "") -> None:
+    """Unpacks what apt-get downloads. On Debian, `suite` picks another release from the same mirror."""
     if shutil.which("apt-get") is None:
         raise UnavailableError("there is no apt-get, so put the programs on PATH")
+    prefix.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=TOOLS) as folder:
         work = Path(folder)
         for part in ("lists/partial", "cache/archives/partial"):
             (work / part).mkdir(parents=True)
-        own = f"-oDir::State::lists={work}/lists", f"-oDir::Cache={work}/cache", "-oDebug::NoLocking=1"
-
-        def unpack(*arguments: str) -> None:
-            _run("apt-get", *own, *arguments, cwd=work)
-            for package in list(work.rglob("*.deb")):
-                _run("dpkg-deb", "--extract", package, DEBIAN)
-                package.unlink()
-
-        unpack("update")
-        yield unpack
+        apt = ["apt-get", f"-oDir::State::lists={work}/lists", f"-oDir::Cache={work}/cache", "-oDebug::NoLocking=1"]
+        mirrors = _run(*apt, "indextargets", "--no-release-info", "--format=$(REPO_URI)").split() if suite else ()
+        if mirror := next((found for found in mirrors if found.endswith("/debian/")), None):
+            (work / "sources.list").write_text(f"deb [signed-by={_DEBIAN_KEYS}] {mirror} {suite} main\n")
+            apt += f"-oDir::Etc::SourceList={work}/sources.list", "-oDir::Etc::SourceParts=-"
+        _run(*apt, "update")
+        _run(*apt, *arguments, cwd=work)
+        for package in work.rglob("*.deb"):
+            _run("dpkg-deb", "--extract", package, prefix)
 
 
 def _fetch_monitoring() -> None:
-    with _apt() as unpack:
-        unpack("download", "prometheus", "prometheus-alertmanager")
-        if not (DEBIAN / "usr/bin/promtool").exists():  # it has its own package since Debian 13
-            unpack("download", "promtool")
+    # Debian 12 builds Prometheus without Kubernetes discovery.
+    from_debian(DEBIAN, "download", "prometheus", "promtool", "prometheus-alertmanager", suite="trixie")
 
     # Debian's Alertmanager reads its templates from a fixed path under /usr, and has no flag for another. Our copy
     # gets a relative path of the same length, and the tests link ".usr" into the folder that they run it in.
@@ -90,8 +97,7 @@ def _fetch_monitoring() -> None:
 
 
 def _fetch_browser() -> None:
-    with _apt() as unpack:
-        unpack("install", "--yes", "--download-only", "--no-install-recommends", "chromium-headless-shell")
+    from_debian(DEBIAN, "install", "--yes", "--download-only", "--no-install-recommends", "chromium-headless-shell")
     # Debian's own wrapper looks under /usr.
     wrapper = DEBIAN / "usr/bin/chromium-headless-shell"
     wrapper.write_text(
@@ -116,7 +122,7 @@ class Tier(NamedTuple):
 
 TIERS = {
     "Kubernetes": Tier(
-        ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl", "openssl", "docker-compose"),
+        (*_CONTROL_PLANE, "kubectl", "helm", "openssl", "docker-compose"),
         lambda: from_conda(CONDA, *_CONDA_PACKAGES),
     ),
     "Prometheus": Tier(("prometheus", "promtool", "alertmanager"), _fetch_monitoring),

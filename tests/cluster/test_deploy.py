@@ -1,63 +1,232 @@
-import pytest
+"""The chart and the plain manifests, on the real API server with its scheduler and controllers."""
 
+import json
+import tomllib
+
+import pytest
+import yaml
+from packaging.requirements import Requirement
+
+from gpu_ledger import __version__
+from gpu_ledger.cli.settings import resolve
 from gpu_ledger.demo.objects import NVIDIA, node
-from tests.rig.control_plane import shipped
+from gpu_ledger.errors import LedgerError
+from scripts import ROOT
+from scripts.chart import CHART, PROFILES, plain_manifests, render
+from tests.rig.chart import GOOGLE, PROMETHEUS_OPERATOR, define, helm, release
+from tests.rig.dashboards import BOARDS
 from tests.rig.programs import eventually
+from tests.rig.rules import groups_for, rule_file
+
+pytestmark = pytest.mark.usefixtures("kubernetes_programs")
 
 DRA = [
     f"{kind}.resource.k8s.io"
     for kind in ("resourceclaims", "resourceslices", "resourceclaimtemplates", "deviceclasses")
 ]
+PRESENT, INTEL = {"nvidia.com/gpu.present": "true"}, {"intel.feature.node.kubernetes.io/gpu": "true"}
+NODES = {
+    "cpu": {},
+    "nvidia": PRESENT | {"nvidia.com/gpu.product": "L4"},
+    "no-driver": PRESENT,
+    "both": PRESENT | INTEL | {"nvidia.com/gpu.product": "L4"},
+    "intel": INTEL,
+    "amd": {"amd.com/gpu.family": "RV"},
+    "gke": {"cloud.google.com/gke-accelerator": "nvidia-l4"},
+    "aks": {"kubernetes.azure.com/accelerator": "nvidia"},
+}
+USUAL = {"nvidia": "nvidia no-driver both", "other": "intel amd"}
+AGENTS = {  # by profile, then agent: the nodes that get it
+    "gpu-operator": {"nvidia": "nvidia both", "other": "no-driver"},
+    "k3s": {"nvidia": " ".join(NODES)},
+    "microk8s": USUAL,
+    "k0s": USUAL,
+    "gke": {"nvidia": "gke"},
+    "eks": {"nvidia": USUAL["nvidia"]},
+    "aks": {"nvidia": "aks"},
+    "openshift": USUAL,
+    "amd": {"other": "amd"},
+    "intel": {"other": "intel both"},
+    "cluster-only": {},
+}
+OPTIONS = "--set=cluster.replicas=2,cluster.disruptionBudget=true,networkPolicy.enabled=true,settings.interval=3s"
+WITH_MONITOR = "--set=monitor.kind=PodMonitor"
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _installed(plane):
-    plane.call("POST", "/apis/node.k8s.io/v1/runtimeclasses", {"metadata": {"name": "nvidia"}, "handler": "nvidia"})
-    plane.install()
+@pytest.fixture(scope="module")
+def cluster(plane):
+    for name, labels in NODES.items():
+        taints = [{"key": NVIDIA, "effect": "NoSchedule"}] * bool(labels)
+        plane.create(node(name, {NVIDIA: 0}, labels | {"kubernetes.io/os": "linux"}, taints=taints))
+    plane.namespace("gpu-ledger")
+    return plane
+
+
+def ours(plane, kinds):
+    return json.loads(plane.kubectl("get", kinds, "-A", "-l", "app.kubernetes.io/name=gpu-ledger", "-ojson"))["items"]
+
+
+def agents(plane):
+    """By kind, the nodes that have one."""
+    found = {}
+    for pod in plane.pods("fieldSelector=metadata.namespace=gpu-ledger"):
+        kind = pod["metadata"]["labels"]["app.kubernetes.io/component"].partition("-")[2]
+        if "deletionTimestamp" in pod["metadata"]:
+            plane.remove(pod)
+        elif kind:
+            found.setdefault(kind, set()).add(pod["spec"]["nodeName"])
+    return found
+
+
+def one(objects, kind):
+    return next(found for found in objects if found["kind"] == kind)
+
+
+def test_without_any_operator_it_installs_and_says_that_nothing_scrapes(cluster):
+    notes = release(cluster, "install")
+
+    assert "Nothing scrapes GPU Ledger yet" in notes
+    assert [found["spec"]["template"]["spec"].get("runtimeClassName") for found in ours(cluster, "ds")] == [None] * 2
+    maps = [found for found in ours(cluster, "cm") if found["metadata"]["labels"].get("grafana_dashboard") == "1"]
+    assert [json.loads(text) for found in maps for text in found["data"].values()] == list(BOARDS.values())
+    for role, resources in (
+        ("cluster", ["nodes", "pods", "events", "namespaces", "workloads.kueue.x-k8s.io", *DRA]),
+        ("node", ["nodes", "pods", *DRA[:2]]),
+    ):
+        given = rights(cluster, f"gpu-ledger-{role}") - rights(cluster, "default")
+        assert given == {f"{name} [] [] [list watch]" for name in resources}
+    helm(cluster, "uninstall", "gpu-ledger")
+
+
+def rights(plane, account):
+    listing = plane.kubectl(
+        "auth", "can-i", "--list", "--no-headers", f"--as=system:serviceaccount:gpu-ledger:{account}"
+    )
+    return {" ".join(line.split()) for line in listing.splitlines()}
+
+
+@pytest.fixture(scope="module")
+def operators(cluster):
+    cluster.call("POST", "/apis/node.k8s.io/v1/runtimeclasses", {"metadata": {"name": "nvidia"}, "handler": "nvidia"})
+    for kinds in (PROMETHEUS_OPERATOR, GOOGLE):
+        define(cluster, *kinds)
+    selectors = {"podMonitorSelector": {"matchLabels": {"release": "kps"}}, "ruleSelector": {"matchLabels": {"a": "b"}}}
+    prometheus = {"apiVersion": "monitoring.coreos.com/v1", "kind": "Prometheus", "metadata": {"name": "main"}}
+    cluster.call(
+        "POST", "/apis/monitoring.coreos.com/v1/namespaces/default/prometheuses", prometheus | {"spec": selectors}
+    )
+    return cluster
+
+
+@pytest.mark.parametrize("profile", sorted(path.stem for path in PROFILES.glob("*.yaml")))
+def test_each_profile_installs_lands_on_its_tainted_nodes_upgrades_and_uninstalls(operators, profile):
+    plane, expected = operators, {kind: set(nodes.split()) for kind, nodes in AGENTS[profile].items()}
+    kinds = "ds,deploy,cm,sa,clusterrole,clusterrolebinding,role,rolebinding,pdb,networkpolicy"
+    kinds += ",podmonitors,prometheusrules,clusterpodmonitorings,clusterrules"
+
+    release(plane, "install", profiles=[profile])
+    eventually(lambda: agents(plane) == expected)
+    release(plane, "upgrade", OPTIONS, profiles=[profile])
+
+    objects = ours(plane, kinds)
+    monitoring = {"ClusterPodMonitoring", "ClusterRules"} if profile == "gke" else {"PodMonitor", "PrometheusRule"}
+    assert {found["kind"] for found in objects} > monitoring | {"PodDisruptionBudget", "NetworkPolicy"}
+    if profile != "gke":
+        assert one(objects, "PodMonitor")["metadata"]["labels"]["release"] == "kps"
+        assert one(objects, "PrometheusRule")["metadata"]["labels"]["a"] == "b"
+    specs = [found["spec"]["template"]["spec"] for found in objects if "template" in found.get("spec", {})]
+    containers = [container for spec in specs for container in spec["containers"]]
+    assert {name for c in containers for amounts in c["resources"].values() for name in amounts} == {"cpu", "memory"}
+    assert [c["name"] for c in containers if c["securityContext"].get("privileged")] == ["nvml"] * (profile == "gke")
+    assert not any("NVIDIA" in str(c["env"]) for c in containers if c["name"] != "nvml")  # or it may fail to start
+    assert ("hostPath" in str(specs)) == (profile != "cluster-only")
+
+    helm(plane, "uninstall", "gpu-ledger")
+    assert ours(plane, kinds) == []
+    eventually(lambda: agents(plane) == {})
+
+
+def test_only_the_cluster_role_runs_at_the_restricted_level(operators):
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    operators.call("POST", "/api/v1/namespaces", {"metadata": {"name": "strict", "labels": labels}})
+
+    assert "enforces the Pod Security level restricted" in release(operators, "install", "-n=strict", check=False)
+    release(operators, "install", "-n=strict", "--set=listener.tlsSecret=a", profiles=["cluster-only"])
+
+    assert eventually(
+        lambda: [pod["spec"]["nodeName"] for pod in operators.pods("fieldSelector=metadata.namespace=strict")]
+    )
+    helm(operators, "uninstall", "gpu-ledger", "-n=strict")
 
 
 @pytest.mark.parametrize(
-    ("role", "resources"),
+    ("name", "expected"),
+    [("cluster", USUAL), ("k3s", AGENTS["k3s"]), ("k3s-amd-intel", {"other": " ".join(NODES)})],
+)
+def test_the_plain_manifests_need_one_apply(operators, name, expected):
+    operators.kubectl("apply", "--warnings-as-errors", "-k", ROOT / "deploy/plain" / name)
+
+    assert eventually(lambda: agents(operators) == {kind: set(nodes.split()) for kind, nodes in expected.items()})
+    operators.kubectl("delete", "ds", "-n=gpu-ledger", "--all")
+
+
+def test_the_plain_manifests_are_the_charts():
+    assert [name for name, text in plain_manifests().items() if (ROOT / name).read_text() != text] == []
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == __version__
+
+
+def test_the_images_pins_cover_the_dependencies():
+    lines = (ROOT / "deploy/constraints.txt").read_text().splitlines()[1:]
+    pins = dict(line.partition(" ;")[0].split("==") for line in lines)
+
+    for text in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]:
+        assert pins[Requirement(text).name] in Requirement(text).specifier
+
+
+def test_the_rules_are_the_commands_own(tmp_path):
+    links = {"grafana_url": "https://grafana.example.com/", "runbook_url": "https://wiki.example.com/gpu"}
+    flags = (f"--set=settings.{name.replace('_', '-')}={url}" for name, url in links.items())
+    (tmp_path / "rules.yaml").write_text(rule_file(idle_allowance="4h"))
+    own = "--set=settings.idle-allowance=4h", f"--set-file=rules.file={tmp_path}/rules.yaml"
+
+    assert one(render(WITH_MONITOR, *flags), "PrometheusRule")["spec"]["groups"] == groups_for(**links)
+    assert one(render(WITH_MONITOR, *own), "PrometheusRule")["spec"]["groups"] == groups_for(idle_allowance="4h")
+    assert "keep_firing_for" not in str(one(render(f"--values={PROFILES}/gke.yaml"), "ClusterRules"))
+    alone = one(render(WITH_MONITOR, "--set=agents.enabled=false"), "PrometheusRule")["spec"]["groups"][0]["rules"]
+    assert [rule["labels"]["problem"] for rule in groups_for()[0]["rules"] if rule not in alone] == ["no_agent"]
+
+
+def test_settings_reach_the_roles_that_have_them(tmp_path):
+    (tmp_path / "values.yaml").write_text(
+        "image: {tag: 20260301}\nsettings: {carry-label: [team], wait-target: 5m, min-priority: 2000000}\n"
+        "agents: {settings: {interval: 5s, dcgm-url: 'http://$(HOST_IP):9400/metrics'}}\n"
+    )
+    objects = render(f"--values={tmp_path}/values.yaml", "--set=dashboards.enabled=false")
+
+    def settings(component):
+        (tmp_path / "settings.yaml").write_text(one(objects, "ConfigMap")["data"][f"{component}.yaml"])
+        return resolve({"config": f"{tmp_path}/settings.yaml"}, {})
+
+    assert (settings("cluster").carried, settings("cluster").durations.wait_target) == (("team",), 300)
+    assert (settings("node-nvidia").carried, settings("node-other").interval) == (("team",), 5)
+    agent = one(objects, "DaemonSet")["spec"]["template"]["spec"]["containers"][0]
+    assert agent["image"].endswith(":20260301")
+    assert [entry["name"] for entry in agent["env"][-2:]] == ["HOST_IP", "GPU_LEDGER_DCGM_URL"]
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
     [
-        ("cluster", ["nodes", "pods", "events", "namespaces", "workloads.kueue.x-k8s.io", *DRA]),
-        ("node", ["pods", *DRA[:2]]),
+        ("image.repository=", "No image is published"),
+        ("agent.enabled=false", "agent"),
+        ("cluster.replicas=two", "replicas"),
+        ("settings.intervall=5s", "intervall"),
+        ("settings.idle-allowance=4h", "gpu-ledger rules --config"),
+        ("rules.file=rules.yaml", "--set-file"),
+        ("agents.nvidia.libraryDir=/opt/lib", "needs agents.nvidia.privileged"),
     ],
 )
-def test_a_role_may_only_list_and_watch(plane, role, resources):
-    def rights(account):
-        user = f"--as=system:serviceaccount:gpu-ledger:{account}"
-        listing = plane.kubectl("auth", "can-i", "--list", "--no-headers", user)
-        return {" ".join(line.split()) for line in listing.splitlines()}
-
-    assert rights(f"gpu-ledger-{role}") - rights("default") == {f"{name} [] [] [list watch]" for name in resources}
-
-
-def test_one_agent_lands_on_each_gpu_node_however_full_and_tainted_and_on_no_other(plane):
-    linux, nvidia = {"kubernetes.io/os": "linux"}, {"nvidia.com/gpu.present": "true"}
-    intel = {"intel.feature.node.kubernetes.io/gpu": "true"}
-    labels = {"nvidia": nvidia, "both": nvidia | intel, "intel": intel, "amd": {"amd.com/gpu.family": "RV"}}
-    for name, shown in labels.items():
-        plane.create(node(name, {NVIDIA: 0}, linux | shown, taints=[{"key": NVIDIA, "effect": "NoSchedule"}]))
-    plane.create(node("cpu", {}, linux))
-
-    def placed():
-        specs = [pod["spec"] for pod in plane.pods("fieldSelector=metadata.namespace=gpu-ledger")]
-        return sorted((s["nodeName"], s["containers"][0]["name"], s.get("runtimeClassName", "")) for s in specs)
-
-    agents = [("amd", "node", ""), ("both", "node", "nvidia"), ("intel", "node", ""), ("nvidia", "node", "nvidia")]
-    assert eventually(lambda: placed() == sorted([("cpu", "cluster", ""), *agents]))
-
-
-def test_the_cluster_role_passes_the_restricted_security_level(plane):
-    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
-    plane.call("POST", "/api/v1/namespaces", {"metadata": {"name": "strict", "labels": labels}})
-    eventually(lambda: plane.call("GET", "/api/v1/namespaces/strict/serviceaccounts/default"))
-
-    def admit(role):
-        spec = shipped(role)
-        pod = {"metadata": {"name": role}, "spec": spec | {"serviceAccountName": "default"}}
-        return plane.call("POST", "/api/v1/namespaces/strict/pods?dryRun=All", pod)
-
-    assert admit("cluster")["kind"] == "Pod"
-    with pytest.raises(AssertionError, match="violates PodSecurity"):
-        admit("node")
+def test_a_wrong_value_is_refused_by_name(value, message):
+    with pytest.raises(LedgerError, match=message):
+        render(WITH_MONITOR, f"--set={value}")

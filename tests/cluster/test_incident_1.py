@@ -1,15 +1,26 @@
-"""From the real scheduler to a real Alertmanager, under the shipped RBAC, arguments and rules.
+"""From the real scheduler to a real Alertmanager, all as the chart installs it, with TLS and a token.
 
 Each node plays one variation, with its own holder in `default` and its own Deployment of four in `serving`.
 """
 
+import json
+import signal
+import ssl
+import urllib.request
 from contextlib import ExitStack, closing
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import yaml
 
-from tests.rig.control_plane import pod_path, scheduled_condition, shipped
-from tests.rig.exporter import Exporter, ask
+from gpu_ledger.server.listener import Server
+from scripts import ROOT
+from scripts.chart import PROFILES, render
+from tests.rig.certificates import certificate
+from tests.rig.chart import PROMETHEUS_OPERATOR, RunningPod, define, release, scrape_config, secret
+from tests.rig.control_plane import pod_path, scheduled_condition
+from tests.rig.exporter import ask
 from tests.rig.gpu_node import GpuNode, controller, manifest
 from tests.rig.monitoring import Prometheus, Webhook, start_alertmanager
 from tests.rig.programs import Programs, eventually
@@ -25,6 +36,12 @@ SHORT_DURATIONS = {
     "bridge": "5s",
     "rule_interval": "1s",
 }
+LABELS = {"kubernetes.io/os": "linux", "nvidia.com/gpu.present": "true"}
+PRIVATE = "a-password-in-a-pods-spec"
+# Of dcgm-exporter and kube-state-metrics, with the same names in their labels as ours.
+NEIGHBOURS = b"""DCGM_FI_DEV_GPU_UTIL{gpu="0",device="nvidia0",namespace="default",pod="model-idle",container="main"} 0
+kube_pod_container_resource_requests{namespace="default",pod="model-idle",node="idle",resource="nvidia_com_gpu"} 1
+"""
 HOLDERS = {  # node: the holder's image and GPUs
     "crashing": ("crashing", 1),
     "idle": ("idle", 1),
@@ -34,8 +51,18 @@ HOLDERS = {  # node: the holder's image and GPUs
 }
 
 
-def shipped_arguments(role):
-    return shipped(role)["containers"][0]["args"]
+def install(plane, folder):
+    define(plane, *PROMETHEUS_OPERATOR)
+    secret(plane, "tls", certificate(folder / "tls"))
+    secret(plane, "token", {"token": b"open-sesame\n"})
+    (folder / "own-rules.yaml").write_text(rule_file(**SHORT_DURATIONS))
+    values = "--set=listener.tlsSecret=tls,listener.tokenSecret=token,settings.log-format=json"
+    release(plane, "install", values, f"--set-file=rules.file={folder}/own-rules.yaml")
+
+
+def our_pods(plane):
+    pods = plane.pods("fieldSelector=metadata.namespace=gpu-ledger")
+    return sum("nodeName" in pod["spec"] for pod in pods) == len(HOLDERS) + 1 and pods
 
 
 def deployment(node):
@@ -47,12 +74,15 @@ def deployment(node):
 def world(plane, monitoring_programs, nvml_library, tmp_path_factory):
     with ExitStack() as stack:
         programs = stack.enter_context(Programs(tmp_path_factory.mktemp("incident")))
-        credentials = plane.install()
+        install(plane, programs.folder)
         nodes, holders = {}, {}
         for name, (image, gpus) in HOLDERS.items():
-            nodes[name] = stack.enter_context(closing(GpuNode(plane, name)))
+            nodes[name] = stack.enter_context(closing(GpuNode(plane, name, labels=LABELS)))
             selector = {"kubernetes.io/hostname": name}
-            holders[name] = plane.create(manifest(f"default/model-{name}", image, gpus, nodeSelector=selector))
+            holder = manifest(f"default/model-{name}", image, gpus, nodeSelector=selector)
+            holder["spec"]["containers"][0] |= {"args": [PRIVATE], "env": [{"name": "KEY", "value": PRIVATE}]}
+            holder["metadata"]["annotations"] = {"kubectl.kubernetes.io/last-applied-configuration": PRIVATE}
+            holders[name] = plane.create(holder)
         for name in nodes:
             eventually(lambda name=name: "startTime" in plane.call("GET", pod_path(holders[name]))["status"])
             plane.create(deployment(name))
@@ -60,28 +90,29 @@ def world(plane, monitoring_programs, nvml_library, tmp_path_factory):
         half.driver.load(half.gpus_of(holders["half-busy"])[1])
         nodes["unseen"].driver.fail(nvmlInitWithFlags=9)
 
-        exporters = [
-            Exporter(
-                programs,
-                "cluster",
-                *shipped_arguments("cluster"),
-                f"--kubeconfig={credentials['cluster']}",
-                quick=False,
-            )
-        ]
-        for node in nodes.values():
-            exporters.append(
-                node.agent(programs, credentials["node"], nvml_library, command=shipped_arguments("node"), quick=False)
-            )
+        pods = {}
+        for number, pod in enumerate(eventually(lambda: our_pods(plane)), 1):
+            where = pod["spec"]["nodeName"]
+            running = RunningPod(plane, programs, pod, f"127.0.42.{number}", nodes[where], nvml_library)
+            pods[where if "nvml" in running.processes else "cluster"] = running
+        monitor, rules = (
+            plane.call("GET", f"/apis/monitoring.coreos.com/v1/namespaces/gpu-ledger/{kind}/gpu-ledger")
+            for kind in ("podmonitors", "prometheusrules")
+        )
+        neighbour = stack.enter_context(Server("127.0.0.1", 0))
+        stack.callback(neighbour.shutdown)
+        neighbour.publish(NEIGHBOURS, ready=True)
         webhook = stack.enter_context(Webhook())
         stack.callback(webhook.shutdown)
+        job = scrape_config(plane, monitor)
         prometheus = Prometheus(
             programs,
-            [e.address for e in exporters],
-            rule_file(**SHORT_DURATIONS),
+            [neighbour.url.removeprefix("http://")],
+            json.dumps(rules["spec"]),
             start_alertmanager(programs, webhook),
+            [job],
         )
-        yield SimpleNamespace(nodes=nodes, holders=holders, webhook=webhook, prometheus=prometheus)
+        yield SimpleNamespace(nodes=nodes, holders=holders, webhook=webhook, prometheus=prometheus, pods=pods, job=job)
 
 
 def delivered(world, alertname, status="firing", **labels):
@@ -173,6 +204,7 @@ def test_an_agent_that_cannot_see_says_so_and_pages_once_it_can(world):
     delivered(world, "GPULedgerBlind", node="unseen", source="nvml")
 
     world.nodes["unseen"].driver.fail()
+    world.pods["unseen"].restart("nvml")
 
     delivered(world, PAGE, workload="triton-unseen")
     delivered(world, "GPULedgerBlind", "resolved", node="unseen", source="nvml")
@@ -181,3 +213,73 @@ def test_an_agent_that_cannot_see_says_so_and_pages_once_it_can(world):
 def test_every_rule_evaluates_without_error(world):
     assert world.prometheus.rule_health() == {("ok", "")}
     assert "error" not in str([alert["annotations"] for alert in world.webhook.alerts])
+
+
+@pytest.mark.parametrize("monitor", ["PodMonitor", "ClusterPodMonitoring", "without an operator"])
+def test_a_holders_labels_survive_the_scrape_and_the_exporters_own_are_not_added(world, plane, programs, monitor):
+    job = world.job
+    if monitor == "ClusterPodMonitoring":
+        [google] = [found for found in render(f"--values={PROFILES}/gke.yaml") if found["kind"] == monitor]
+        job = job | scrape_config(plane, google) | {"scheme": "https"}
+    elif monitor != "PodMonitor":
+        [plain] = yaml.safe_load((ROOT / "deploy/scrape.yaml").read_text())["scrape_configs"]
+        plain["kubernetes_sd_configs"][0]["kubeconfig_file"] = str(plane.admin)
+        job = job | plain
+    prometheus = world.prometheus if job is world.job else Prometheus(programs, [], jobs=[job])
+    eventually(lambda: len(prometheus.query("gpuledger_build_info")) == len(world.pods))
+
+    def values(label, names="gpuledger_.*"):
+        return {labels.get(label) for labels, _ in prometheus.query(f'{{__name__=~"{names}"}}')}
+
+    assert values("namespace") == {"default", "serving", None}
+    assert values("container") == {"main", None}
+    assert {(pod or "model").partition("-")[0] for pod in values("pod")} == {"model", "triton"}
+    for label in ("namespace", "pod", "container"):
+        assert (
+            values(f"exported_{label}") == values(label, "gpuledger_(gpu_info|source_up|node_capacity_units)") == {None}
+        )
+
+
+def test_a_pods_arguments_and_environment_are_nowhere(world):
+    trust = ssl.create_default_context(cafile=world.job["tls_config"]["ca_file"])
+    trust.check_hostname = False
+    for name, pod in world.pods.items():
+        texts = [pod.log("cluster" if name == "cluster" else "node")]
+        assert all(json.loads(line)["msg"] for line in texts[0].splitlines())
+        texts += [path.read_text() for path in pod.folder.glob("state/*")]
+        for path in ("/", "/metrics"):
+            request = urllib.request.Request(
+                f"https://{pod.address}:9842{path}", None, {"Authorization": "Bearer open-sesame"}
+            )
+            texts.append(urllib.request.urlopen(request, context=trust).read().decode())
+
+        assert (PRIVATE in "".join(texts), "triton" in texts[-1]) == (False, True)
+
+
+def test_the_driver_is_released_for_an_upgrade_and_the_new_one_is_picked_up(world, plane):
+    pod, node, label = world.pods["busy"], world.nodes["busy"], "nvidia.com/gpu.deploy.device-plugin"
+
+    def states():
+        return {labels["state"] for labels, _ in world.prometheus.query('gpuledger_pod_gpu_state{node="busy"}')}
+
+    def holding_the_driver():
+        helper = pod.processes["nvml"].pid
+        children = Path(f"/proc/{helper}/task/{helper}/children").read_text().split()
+        everyone = (helper, pod.processes["node"].pid, *children)
+        return any("libnvidia-ml" in Path(f"/proc/{pid}/maps").read_text() for pid in everyone)
+
+    assert (states(), holding_the_driver()) == ({"active"}, True)
+    plane.call("PATCH", "/api/v1/nodes/busy", {"metadata": {"labels": {label: "paused-for-driver-upgrade"}}})
+    eventually(lambda: not holding_the_driver() and f"{label}=paused-for-driver-upgrade" in pod.log("node"))
+
+    node.driver.fail(nvmlInitWithFlags=18)  # the container still has the old driver's library
+    plane.call("PATCH", "/api/v1/nodes/busy", {"metadata": {"labels": {label: "true"}}})
+    assert pod.processes["nvml"].wait(60) == 0
+    eventually(lambda: "container nvml is not running" in pod.log("node"))
+    node.driver.fail()
+    pod.restart("nvml")
+
+    eventually(lambda: "source nvml is up again" in pod.log("node") and states() == {"active"})
+    for process in (process for pod in world.pods.values() for process in pod.processes.values()):
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(30) == 0

@@ -77,6 +77,7 @@ def test_all_once_shows_each_way_that_a_pod_holds_a_gpu(node, start_pod, credent
         "events": 1,
         "dra": 2,
         "namespaces": 1,
+        "node": 1,
         "kubelet": 1,
         "nvml": 1,
     }
@@ -102,7 +103,7 @@ def test_a_hung_driver_and_a_lost_socket_make_holders_unknown_until_they_mend(no
     assert agent.until(lambda m: m.value("source_up", source="nvml") == 0).states("parked") == ["unknown/driver_down"]
     node.driver.fail()
     node.kubelet.stop()
-    down = agent.until(lambda m: m.by("source_up", "source") == {"nvml": 1, "kubernetes": 1, "dra": 1})
+    down = agent.until(lambda m: m.by("source_up", "source") == {"nvml": 1, "kubernetes": 1, "dra": 1, "node": 1})
     assert down.states("parked") == ["unknown/kubelet_down"]
     node.kubelet.start()
 
@@ -129,7 +130,7 @@ def test_an_agent_with_nothing_stays_up_and_says_what_it_needs(programs, tmp_pat
     flags = f"--kubelet-socket={tmp_path}/no", f"--nvml-library={tmp_path}/no.so", f"--sys-root={tmp_path}"
     agent = Exporter(programs, "bare", "node", *flags)
 
-    assert [sample.value for sample in agent.scrape().samples] == [0, 0, 0]
+    assert [sample.value for sample in agent.scrape().find("source_up")] == [0, 0, 0]
     assert agent.get("/readyz").status == 200
     assert [word for word in ("libnvidia-ml.so.1", "--kubelet-socket", "--kubeconfig") if word not in agent.log()] == []
 
@@ -144,7 +145,7 @@ def test_a_cluster_role_that_cannot_see_says_nothing_about_pods(plane, programs,
         start_pod("another", "busy")  # its event ends the open watch
 
         blind = role.until(lambda metrics: metrics.value("source_up", source="kubernetes") == 0)
-        assert [sample.name for sample in blind.samples if "source" not in sample.name] == []
+        assert [sample.name for sample in blind.samples if "source" not in sample.name] == ["gpuledger_build_info"]
         with pytest.raises(urllib.error.HTTPError, match="503"):
             role.get("/readyz")
 

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gpu_ledger.demo.objects import NVIDIA
-from gpu_ledger.server import Server
+from gpu_ledger.server.listener import Server
 from gpu_ledger.sources.gpus import dcgm
 from tests.rig.host import MIB
 from tests.rig.programs import free_port

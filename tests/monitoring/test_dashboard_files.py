@@ -11,7 +11,7 @@ import pytest
 import yaml
 from coloraide import Color
 
-from gpu_ledger.cli.main import build_parser
+from gpu_ledger.cli.parser import build_parser
 from gpu_ledger.model import State
 from gpu_ledger.views.colours import COLOURS
 from scripts import ROOT

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpu_ledger.demo.objects import NVIDIA, node, timestamp
-from gpu_ledger.server import Server
+from gpu_ledger.server.listener import Server
 from gpu_ledger.sources.prometheus import client
 from gpu_ledger.sources.prometheus.usage import read_usage
 from scripts.fetch_tools import find

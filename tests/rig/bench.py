@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gpu_ledger.cli.node import gpu_source
+from gpu_ledger.cli.node import gpu_source, nvml_source
 from gpu_ledger.cli.settings import resolve
 from gpu_ledger.metrics.exposition import render
 from gpu_ledger.model import Health
@@ -79,7 +79,10 @@ class Bench:
     def _start(self):
         self._settings = resolve({"sys-root": str(self.host.sys), "proc-root": str(self.host.proc)} | self.flags, {})
         resources = self._settings.resources
-        gpus, client = gpu_source(self._settings), Kubelet(self.kubelet.path, resources, 10)
+        gpus, client = (
+            gpu_source(self._settings, nvml_source(self._settings)),
+            Kubelet(self.kubelet.path, resources, 10),
+        )
         self._closers = [gpus.close, client.close]
         self._role = NodeRole("a", self, client, gpus, resources, self._settings.durations, self)
         self._role.step()

@@ -8,8 +8,6 @@ import urllib.error
 import urllib.request
 from functools import cached_property
 
-import yaml
-
 from scripts import ROOT
 from scripts.fetch_tools import find
 from tests.rig.programs import eventually, free_port
@@ -38,6 +36,7 @@ class ControlPlane:
             f"--listen-peer-urls=http://127.0.0.1:{free_port()}",
         )
         self.start_api_server()
+        self.minor = int(self.call("GET", "/version")["gitVersion"].split(".")[1])
         shared = (f"--kubeconfig={self.admin}", "--leader-elect=false", "--bind-address=127.0.0.1", self._gates)
         programs.start(
             "scheduler",
@@ -53,8 +52,8 @@ class ControlPlane:
             *shared,
             "--secure-port=0",
             # Only those that tests rely on. The node controller would evict from nodes that renew no lease.
-            "--controllers=deployment,replicaset,daemonset,statefulset,job,serviceaccount,garbagecollector,"
-            "resource-claim-controller",
+            "--controllers=deployment,replicaset,daemonset,statefulset,job,serviceaccount,garbagecollector"
+            + ",resource-claim-controller" * (self.minor >= 34),
         )
         self._namespaces = set()
         self.namespace("default")
@@ -73,6 +72,8 @@ class ControlPlane:
             "--service-account-key-file=sa.key",
             "--service-account-signing-key-file=sa.key",
             "--service-account-issuer=https://local",
+            "--api-audiences=https://local",
+            "--allow-privileged",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
             "--disable-admission-plugins=TaintNodesByCondition",  # only a kubelet would lift the not-ready taint
@@ -93,15 +94,18 @@ class ControlPlane:
         }
         path = self.folder / f"{name}.kubeconfig"
         path.write_text(json.dumps(content))
+        path.chmod(0o600)
         return path
 
     def install(self):
         """Apply the shipped manifests, and give a kubeconfig for each role's own service account."""
-        self.kubectl("apply", "--warnings-as-errors", "-k", ROOT / "deploy")
-        return {
-            role: self.kubeconfig(role, token=self.kubectl("create", "token", f"gpu-ledger-{role}", "-n", "gpu-ledger"))
-            for role in ("cluster", "node")
-        }
+        self.kubectl("apply", "--warnings-as-errors", "-f", ROOT / "deploy/plain/cluster/gpu-ledger.yaml")
+        tokens = {role: self.token_of("gpu-ledger", f"gpu-ledger-{role}") for role in ("cluster", "node")}
+        return {role: self.kubeconfig(role, token=token) for role, token in tokens.items()}
+
+    def token_of(self, namespace, account):
+        path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
+        return self.call("POST", path, {"spec": {"audiences": ["https://local"]}})["status"]["token"]
 
     def kubectl(self, *arguments):
         command = [find("kubectl"), f"--kubeconfig={self.admin}", f"--cache-dir={self.folder}/cache", *arguments]
@@ -175,9 +179,3 @@ def pod_path(pod):
 
 def scheduled_condition(pod):
     return next((c for c in pod["status"].get("conditions", []) if c["type"] == "PodScheduled"), None)
-
-
-def shipped(role):
-    """The pod spec in its manifest."""
-    manifest = ROOT / "deploy" / {"cluster": "cluster.yaml", "node": "node/daemonset.yaml"}[role]
-    return yaml.safe_load(manifest.read_text())["spec"]["template"]["spec"]

@@ -91,7 +91,7 @@ class Machine:
                     if "deletionTimestamp" in pod["metadata"]:
                         self._release(pod)
                         self._plane.remove(pod)
-                    elif "startTime" not in pod["status"]:
+                    elif "startTime" not in pod["status"] and pod["metadata"]["namespace"] != "gpu-ledger":
                         self._start(pod)
 
     def _release(self, pod):
@@ -170,10 +170,10 @@ class Machine:
 class GpuNode(Machine):
     """Whole NVIDIA cards behind the device plugin."""
 
-    def __init__(self, plane, name, gpus=4):
+    def __init__(self, plane, name, gpus=4, labels=None):
         super().__init__(plane, name, gpus)
         self.offer(NVIDIA, {gpu.uuid: gpu for gpu in self.driver.gpus})
-        self.join()
+        self.join(labels)
 
 
 def _status(container, now):

@@ -59,14 +59,18 @@ def start_alertmanager(programs, webhook, config=None):
 
 
 class Prometheus:
-    def __init__(self, programs, targets, rules="groups: []", alertmanager=None):
+    def __init__(self, programs, targets, rules="groups: []", alertmanager=None, jobs=()):
+        """`jobs` are more scrape configurations."""
         address = f"127.0.0.1:{free_port()}"
         self.url = f"http://{address}"
         config = {
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": ["rules.yaml"],
             "alerting": {"alertmanagers": [{"static_configs": [{"targets": [alertmanager] if alertmanager else []}]}]},
-            "scrape_configs": [{"job_name": "any", "honor_labels": True, "static_configs": [{"targets": targets}]}],
+            "scrape_configs": [
+                {"job_name": "any", "honor_labels": True, "static_configs": [{"targets": targets}]},
+                *jobs,
+            ],
         }
         (programs.folder / "prometheus.yml").write_text(json.dumps(config))
         (programs.folder / "rules.yaml").write_text(rules)
@@ -79,7 +83,7 @@ class Prometheus:
             "--web.enable-remote-write-receiver",
             f"--web.listen-address={address}",
         )
-        eventually(lambda: len(self.query("up == 1")) == len(targets))
+        eventually(lambda: len(self.query('up{job="any"} == 1')) == len(targets))
 
     def api(self, path, **query):
         url, form = f"{self.url}/api/v1/{path}", urllib.parse.urlencode(query)

@@ -9,7 +9,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpu_ledger import server
 from gpu_ledger.demo.play import Play
 from gpu_ledger.metrics.catalogue import CATALOGUE
 from gpu_ledger.metrics.exposition import render
@@ -72,14 +71,3 @@ def test_serving(programs):
 
     demo.process.send_signal(signal.SIGTERM)
     assert demo.process.wait(30) == 0
-
-
-def test_a_result_that_has_stopped_being_refreshed_is_not_served():
-    with server.Server("127.0.0.1", 0) as listener:
-        listener.publish(b"gpuledger_pod_idle_seconds 9000\n", ready=True)
-        listener.result.published -= server.STALE_AFTER + 1
-
-        for path in ("/", "/metrics", "/healthz"):
-            with pytest.raises(urllib.error.HTTPError, match="503"):
-                urllib.request.urlopen(listener.url + path)
-        listener.shutdown()

@@ -11,9 +11,11 @@ from itertools import chain
 
 from gpu_ledger.cli.settings import Settings, commands
 from gpu_ledger.knowledge import pooled
+from gpu_ledger.metrics.collect import build_sample
 from gpu_ledger.metrics.exposition import render
 from gpu_ledger.roles import Role
-from gpu_ledger.server import Server
+from gpu_ledger.server import guard
+from gpu_ledger.server.listener import Server
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,8 @@ def export(settings: Settings, *starts: Start, announce: Callable[[str], None] |
 
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
-            server = Server(*settings.listen)
+            tls = guard.certificate(settings.tls_cert_file, settings.tls_key_file)
+            server = Server(*settings.listen, tls, guard.token(settings.token_file))
             roles = [start(settings, stack) for start in starts]
             log.info("serving %s/metrics", server.url)
             while True:
@@ -49,4 +52,4 @@ def export(settings: Settings, *starts: Start, announce: Callable[[str], None] |
 
 
 def _step(roles: Sequence[Role]) -> bytes:
-    return render(chain.from_iterable([role.step() for role in roles]))
+    return render(chain([build_sample()], *[role.step() for role in roles]))

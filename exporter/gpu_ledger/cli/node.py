@@ -30,9 +30,10 @@ def run(settings: Settings) -> int:
 def start(settings: Settings, stack: ExitStack) -> NodeRole:
     name = settings.node_name or socket.gethostname().lower()  # as the kubelet does
     timeout = settings.source_timeout
-    objects = NodeWatch(Client(settings.kubeconfig, settings.context), settings.resources, name)
+    nvml = nvml_source(settings)
+    objects = NodeWatch(Client(settings.kubeconfig, settings.context), settings.resources, name, nvml.pause)
     kubelet = Kubelet(host_path(settings.kubelet_socket.removeprefix("unix://")), settings.resources, timeout)
-    gpus = gpu_source(settings)
+    gpus = gpu_source(settings, nvml)
     for source in (objects, kubelet, gpus):
         stack.callback(source.close)
     objects.start(timeout)
@@ -43,10 +44,14 @@ def start(settings: Settings, stack: ExitStack) -> NodeRole:
     return stack.enter_context(closing(role))
 
 
-def gpu_source(settings: Settings) -> Gpus:
+def nvml_source(settings: Settings) -> Nvml:
+    host = Procfs(host_path(settings.proc_root)), host_path(settings.sys_root), settings.source_timeout
+    return Nvml(settings.nvml_library, *host, optional=bool(settings.dcgm_url), remote=settings.nvml_socket)
+
+
+def gpu_source(settings: Settings, nvml: Nvml) -> Gpus:
     sys_root, proc_root, timeout = host_path(settings.sys_root), host_path(settings.proc_root), settings.source_timeout
     dcgm = Bounded("dcgm", Dcgm(settings.dcgm_url, timeout / 2).read, timeout) if settings.dcgm_url else None
-    nvml = Nvml(settings.nvml_library, Procfs(proc_root), sys_root, timeout, optional=dcgm is not None)
     vendors: dict[str, Vendor] = {
         "nvidia": Nvidia(nvml, dcgm),
         "amd": Bounded("amdgpu", Amd(sys_root, Procfs(proc_root)).read, timeout),

@@ -48,7 +48,7 @@ def observe(settings: Settings, namespaces: Sequence[str], *, follow: bool = Fal
         yield lambda: survey(dump.read(), dump.time(), dump.taken, [*dated, *dump.gaps])
         return
 
-    # Imported late: the Kubernetes client takes longer to load than a dump takes to read.
+    # Imported late: a dump needs none of it.
     from gpu_ledger.sources.kubernetes.client import Client
     from gpu_ledger.sources.kubernetes.scope import find_scope
     from gpu_ledger.sources.kubernetes.source import ClusterWatch

@@ -17,8 +17,15 @@ COMMANDS = {
     "explain": "Say why a pod waits for a GPU, who is in its way, and what to do.",
     "report": "Give SLO attainment, GPU-hours and cost for a period, from Prometheus.",
     "rules": "Print the alert and recording rules, for these settings.",
+    "dashboards": "Print the Grafana dashboards.",
     "doctor": "Try each of the agent's sources on this node, and say what is missing.",
     "demo": "Run the real exporter over a simulated cluster. Needs no GPU, cluster or network.",
+    "completion": "Print a script that completes commands and flags in a shell.",
+}
+SUBJECTS = {
+    "explain": ("NAMESPACE/POD", "A pod or a workload, with or without its namespace. By default, every waiting pod."),
+    "dashboards": ("NAME", "overview, waiting, node or slo, as JSON. By default all, as ConfigMaps for the sidecar."),
+    "completion": ("SHELL", 'Such as bash or zsh. To load it: eval "$(gpu-ledger completion bash)"'),
 }
 FORMATS = {
     **dict.fromkeys(("status", "explain", "doctor"), ("text", "json")),
@@ -52,6 +59,17 @@ OPTIONS = (
         "127.0.0.1:9842",
         "Where to serve /, /metrics, /healthz and /readyz. An empty host means every address.",
     ),
+    Option("tls-cert-file", "FILE", _EXPORTERS, values.path, None, "Serve HTTPS. It is read again when it changes."),
+    Option("tls-key-file", "FILE", _EXPORTERS, values.path, None, "That certificate's key."),
+    Option(
+        "token-file",
+        "FILE",
+        _EXPORTERS,
+        values.path,
+        None,
+        "Ask for this bearer token on / and /metrics. It is read again when it changes.",
+    ),
+    Option("log-format", "FORMAT", _EXPORTERS, values.one_of("text", "json"), "text", "text or json."),
     Option(
         "kubeconfig",
         "FILE",
@@ -104,6 +122,14 @@ OPTIONS = (
     ),
     Option(
         "nvml-library", "FILE", _HOST, values.path, None, "libnvidia-ml.so.1, if the library search does not find it."
+    ),
+    Option(
+        "nvml-socket",
+        "PATH",
+        _HOST,
+        values.path,
+        None,
+        "Read NVML through `gpu-ledger-nvml PATH` in another container, and not through a child process.",
     ),
     Option(
         "dcgm-url",

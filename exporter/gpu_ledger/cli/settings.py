@@ -40,6 +40,10 @@ class Settings:
     once: bool
     no_browser: bool
     listen: tuple[str, int]
+    tls_cert_file: str | None
+    tls_key_file: str | None
+    token_file: str | None
+    log_format: str
     kubeconfig: str | None
     context: str | None
     dumps: tuple[str, ...]
@@ -49,6 +53,7 @@ class Settings:
     proc_root: str
     sys_root: str
     nvml_library: str | None
+    nvml_socket: str | None
     dcgm_url: str | None
     ignored_gpus: tuple[str, ...]
     state_file: str | None
@@ -77,7 +82,7 @@ class Settings:
     prices: tuple[tuple[str, float], ...]
     currency: str | None
     top: int
-    subject: str | None = None  # what `explain` is asked about
+    subject: str | None = None  # what the command is asked about
 
 
 def resolve(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Settings:

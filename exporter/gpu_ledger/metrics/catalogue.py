@@ -236,6 +236,7 @@ KNOWN_UNIT_SECONDS = _declare(
     tagged=True,
 )
 
+BUILD_INFO = _declare("build_info", "both", ("version", "python_version"), "1, with the exporter's version.")
 SOURCE_UP = _declare("source_up", "both", _SOURCE, "1 while the input can be believed. The log says why when it is 0.")
 SOURCE_LAST_SUCCESS = _declare(
     "source_last_success_timestamp_seconds", "both", _SOURCE, "When the input last answered. Absent if it never has."

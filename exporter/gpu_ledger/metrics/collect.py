@@ -1,10 +1,12 @@
 """From analysis results to samples."""
 
 import math
+import platform
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from gpu_ledger import __version__
 from gpu_ledger.analysis.cluster import ClusterReport
 from gpu_ledger.analysis.node import NodeReport
 from gpu_ledger.analysis.reconcile import Reconciliation
@@ -142,6 +144,10 @@ def health_samples(role: str, node: str, sources: Iterable[Health]) -> Iterator[
     for health in sources:
         yield Sample(m.SOURCE_UP, (health.source, role, node), health.up)
         yield Sample(m.SOURCE_LAST_SUCCESS, (health.source, role, node), health.last_success)
+
+
+def build_sample() -> Sample:
+    return Sample(m.BUILD_INFO, (__version__, platform.python_version()), 1)
 
 
 def _pod_labels(pod: Pod, resource: str) -> tuple[str, ...]:

@@ -69,6 +69,8 @@ def _working(source: str, node: str, facts: NodeFacts, report: NodeReport) -> It
         yield Check(source, Outcome.WARNING, f"The API has no pod on a node called {node}. Check --node-name.")
     elif source == "kubernetes":
         yield Check(source, Outcome.OK, f"{words.count(len(facts.pods), 'pod')} on {node}.")
+    elif source == "node":
+        yield Check(source, Outcome.OK, "The node's labels are watched, to release the driver for maintenance.")
     elif source == "dra":
         devices = words.count(sum(len(found.devices) for found in facts.dra.slices), "device")
         yield Check(

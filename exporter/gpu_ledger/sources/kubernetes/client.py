@@ -4,19 +4,15 @@ import os
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Protocol, TypeVar
 
 import msgspec
 import urllib3
-import yaml
-from kubernetes import config
-from kubernetes.client import Configuration, rest
-from kubernetes.config.kube_config import KubeConfigMerger
 
 from gpu_ledger import __version__
 from gpu_ledger.errors import LedgerError
 from gpu_ledger.sources.kubernetes import schema
+from gpu_ledger.sources.kubernetes.service_account import ServiceAccount
 
 FORBIDDEN, NOT_FOUND, GONE, TOO_MANY_REQUESTS = 403, 404, 410, 429
 LIST_TIMEOUT = 70  # just past the server's own limit
@@ -25,7 +21,7 @@ _Reply = TypeVar("_Reply")
 _CONNECT_TIMEOUT = 10
 _ADVICE = {
     401: "Check that the token or certificate has not expired.",
-    403: "Grant the rights in deploy/rbac.yaml.",
+    403: "Grant the rights in docs/security.md.",
 }
 
 
@@ -49,31 +45,37 @@ def garbled(path: str, error: Exception) -> str:
     return f"GET {path} gave a reply that is cut off or not the API's: {error}."
 
 
+class _Credentials(Protocol):
+    host: str
+    namespace: str
+    pool: urllib3.PoolManager
+
+    def headers(self) -> dict[str, str]: ...
+
+
 class Client:
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
         self._kubeconfig = kubeconfig
         self._context = context
         self.namespace = "default"  # the context's, once connected
         self._lock = threading.Lock()
-        self._connection: tuple[Any, urllib3.PoolManager] | None = None
+        self._connection: _Credentials | None = None
 
     def connect(self) -> tuple[str, dict[str, str], urllib3.PoolManager]:
         """The server's URL, headers with a current token, and a pool. Raises ApiError without credentials."""
         with self._lock:
             try:
-                if self._connection is None:
-                    loaded = self._load()
-                    self._connection = loaded, rest.RESTClientObject(loaded).pool_manager
-                settings, pool = self._connection
-                headers = {auth["key"]: auth["value"] for auth in settings.auth_settings().values() if auth["value"]}
-            except ApiError:
-                raise
-            except Exception as error:  # the loader passes on whatever a malformed file causes
+                found = self._connection = self._connection or self._load()
+                headers = found.headers()
+            except LedgerError as error:
                 self._connection = None
-                why = _without_secrets(error)
-                raise ApiError(f"cannot load the credentials: {why}. Check --kubeconfig and --context.") from None
-        headers |= {"Accept": "application/json", "User-Agent": f"gpu-ledger/{__version__}"}
-        return settings.host.rstrip("/"), headers, pool
+                raise ApiError(str(error)) from None
+        self.namespace = found.namespace
+        return (
+            found.host,
+            headers | {"Accept": "application/json", "User-Agent": f"gpu-ledger/{__version__}"},
+            found.pool,
+        )
 
     @contextmanager
     def get(self, path: str, query: Mapping[str, str], read_timeout: float) -> Iterator[urllib3.BaseHTTPResponse]:
@@ -109,37 +111,15 @@ class Client:
         except (msgspec.MsgspecError, ValueError) as error:
             raise ApiError(garbled(path, error)) from None
 
-    def _load(self) -> Any:
-        settings = Configuration()
-        given = self._kubeconfig or os.environ.get("KUBECONFIG")
-        paths = given or "~/.kube/config"
-        if any(Path(path).expanduser().exists() for path in paths.split(os.pathsep) if path):
-            context, self.namespace = _context_and_namespace(paths, self._context)
-            config.load_kube_config(paths, context, settings, persist_config=False)
-        elif self._kubeconfig or self._context or "KUBERNETES_SERVICE_HOST" not in os.environ:
-            raise ApiError(f"there is no kubeconfig at {paths}. Give one with --kubeconfig or KUBECONFIG.")
-        else:
-            config.load_incluster_config(settings)
-        return settings
+    def _load(self) -> _Credentials:
+        paths = self._kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
+        if any(os.path.exists(os.path.expanduser(path)) for path in paths.split(os.pathsep)):  # noqa: PTH110, PTH111 (never raise)
+            from gpu_ledger.sources.kubernetes.kubeconfig import Kubeconfig  # late, because it is large
 
-
-def _context_and_namespace(paths: str, context: str | None) -> tuple[str | None, str]:
-    """Of several files, kubectl takes the first one's current context. The library would take the last one's."""
-    files = KubeConfigMerger(paths).config_files.values()
-    context = context or next((file["current-context"] for file in files if file.get("current-context")), None)
-    named = (entry for file in files for entry in file.get("contexts") or () if entry["name"] == context)
-    return context, next((entry["context"].get("namespace") for entry in named), None) or "default"
-
-
-def _without_secrets(error: Exception) -> str:
-    """Most errors about a malformed kubeconfig quote it, tokens included."""
-    if isinstance(error, config.ConfigException | OSError):
-        return str(error)
-    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        return f"the kubeconfig is not valid YAML at line {error.problem_mark.line + 1}"
-    if isinstance(error, UnicodeDecodeError):
-        return f"the kubeconfig is not {error.encoding} text"
-    return "it is not a valid kubeconfig"
+            return Kubeconfig(paths, self._context)
+        if self._kubeconfig or self._context or not os.environ.get("KUBERNETES_SERVICE_HOST"):
+            raise LedgerError(f"there is no kubeconfig at {paths}. Give one with --kubeconfig or KUBECONFIG.")
+        return ServiceAccount()
 
 
 def _root_cause(error: BaseException) -> str:

@@ -15,6 +15,7 @@ from gpu_ledger.sources.health import Monitor
 from gpu_ledger.sources.kubernetes import autoscalers, dra, kueue
 from gpu_ledger.sources.kubernetes.client import Client
 from gpu_ledger.sources.kubernetes.decode import decode_namespace, decode_node
+from gpu_ledger.sources.kubernetes.maintenance import decode_pause
 from gpu_ledger.sources.kubernetes.node_claims import NodeClaims
 from gpu_ledger.sources.kubernetes.pods import decode_pod
 from gpu_ledger.sources.kubernetes.scope import Scope
@@ -126,7 +127,16 @@ class ClusterWatch(_Watches):
 
 
 class NodeWatch(_Watches):
-    def __init__(self, client: Client, resources: GpuResources, node: str) -> None:
+    def __init__(self, client: Client, resources: GpuResources, node: str, pause: Callable[[str], None]) -> None:
+        """`pause` gets the label that asks for the driver to be released at once, and later an empty one."""
+        itself: Watch[str] = Watch(
+            client,
+            "/api/v1/nodes",
+            decode_pause,
+            {"fieldSelector": f"metadata.name={node}"},
+            changed=lambda: pause("".join(itself.snapshot().records)),
+        )
+        self._node, self._labels = itself, Monitor("node")
         decode = partial(decode_pod, resources=resources)
         here = {"fieldSelector": f"spec.nodeName={node}"}
         self._pods = Watch(client, "/api/v1/pods", decode, here)
@@ -134,7 +144,7 @@ class NodeWatch(_Watches):
         self._claims = NodeClaims(client, self._pods, self._slices)
         self._dra = Monitor("dra")
         self.optional_health: list[Health] = []
-        super().__init__(self._pods, self._slices)
+        super().__init__(self._pods, self._slices, itself)
 
     def start(self, timeout: float | None) -> None:
         super().start(timeout)
@@ -152,7 +162,10 @@ class NodeWatch(_Watches):
         problem = slices.problem or self._claims.problem if slices.served else ""
         if slices.served and pods.current:  # or it is down for the same reason as the pods
             _note(self._dra, [replace(slices, problem=problem)])
-            self.optional_health = [self._dra.health]
+            self.optional_health.append(self._dra.health)
+        if pods.current:
+            _note(self._labels, [self._node.snapshot()])
+            self.optional_health.append(self._labels.health)
         current = not problem and self._slices.tried.is_set()
         return pods.records, pods.current, Dra(self._claims.of(pods.records), slices.records, current=current)
 

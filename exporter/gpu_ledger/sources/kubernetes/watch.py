@@ -54,13 +54,18 @@ class Watch(Generic[_Record]):
         *,
         optional: bool = False,
         deleted: Callable[[_Record], None] | None = None,
+        changed: Callable[[], None] | None = None,
     ) -> None:
-        """Objects that decode to None are not kept. `deleted` gets each object's last state, in the watch's thread."""
+        """Objects that decode to None are not kept. `deleted` gets each object's last state.
+
+        It and `changed` are called in the watch's thread.
+        """
         self._client = client
         self._pattern = self.path = path
         self._optional = optional
         self._served = not optional  # until the server has answered
         self._deleted = deleted
+        self._changed = changed or (lambda: None)
         self._decode = decode
         self._query = dict(query or {})
         self._timing = timing
@@ -159,6 +164,7 @@ class Watch(Generic[_Record]):
             query["continue"] = page.metadata.continue_token
         with self._lock:
             self._objects = objects
+        self._changed()
         self._version = page.metadata.resource_version
         # The count of failures stands until a watch works too, or a server that only lists would be listed flat out.
         self._vouch()
@@ -203,6 +209,7 @@ class Watch(Generic[_Record]):
                     self._objects[key] = record
                 if deleted and self._deleted and record and not isinstance(record, UndecodableError):
                     self._deleted(record)
+            self._changed()
         self._version = found.resource_version
 
     def _record(self, raw: Json) -> _Record | UndecodableError | None:

@@ -1,29 +1,68 @@
 """The process that holds NVML open. A thread stuck in the driver cannot be stopped; a process can.
 
-Usage: python -m gpu_ledger.sources.nvml.helper TIMEOUT [LIBRARY]
+Each line that it is sent has a time-out, and is answered with a reading. It lets go of the driver when the line closes.
 """
 
 import math
 import os
 import signal
+import socket
+import socketserver
 import sys
+from pathlib import Path
 
 import msgspec
 
+from gpu_ledger.sources.nvml.protocol import DRIVER_NOT_LOADED, VERSION_MISMATCH
 from gpu_ledger.sources.nvml.reader import Reader
 
+_USAGE = "Usage: gpu-ledger-nvml SOCKET [LIBRARY]\nAnswers an agent that has the same --nvml-socket."
 
-def main(timeout: str, library: str | None = None) -> None:
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever the library prints must not end up in a reply
+
+def answer(agent: socket.socket, library: str | None) -> bool:
+    """Whether the driver was usable to the end."""
     reader = Reader(library)
-    for _ in sys.stdin.buffer:
-        signal.alarm(math.ceil(float(timeout)) + 5)  # ends a hung helper even if the agent is gone
+    for timeout in agent.makefile("rb"):
+        signal.alarm(math.ceil(float(timeout)) + 1)  # ends a hung helper even if the agent is gone
         reading = reader.read()
         signal.alarm(0)
-        replies.write(msgspec.json.encode(reading) + b"\n")
-        replies.flush()
+        agent.sendall(msgspec.json.encode(reading) + b"\n")
+        if reading.problem and reading.problem.code in (DRIVER_NOT_LOADED, VERSION_MISMATCH):
+            return False
+    return True
+
+
+class _Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
+    max_children = 4  # or those that are stuck in the kernel would pile up
+
+
+def serve() -> None:
+    """As a container of its own. NVIDIA's runtime cannot start one while the driver is broken, and the agent must run.
+
+    It also gives a container the driver's library only at its start, so this exits to get a new driver's.
+    """
+    if len(sys.argv) not in (2, 3) or sys.argv[1].startswith("-"):
+        print(_USAGE)
+        sys.exit(0 if sys.argv[1:] in (["-h"], ["--help"]) else 2)
+    path, library, parent = Path(sys.argv[1]), "".join(sys.argv[2:]) or None, os.getpid()
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self) -> None:
+            if not answer(self.request, library):
+                print("The driver has gone or changed. Exiting, to be started again.", file=sys.stderr, flush=True)
+                os.kill(parent, signal.SIGTERM)
+
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    try:
+        if path.is_socket():
+            path.unlink()
+        server = _Server(str(path), Handler)
+        path.chmod(0o666)  # the agent is another user, and only the folder keeps others out
+    except OSError as error:
+        sys.exit(f"gpu-ledger-nvml: cannot listen on {path}: {error.strerror or error}")
+    server.serve_forever(10)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    os.dup2(2, 1)  # the agent's standard output may be an exposition, and the library prints
+    answer(socket.socket(fileno=0), "".join(sys.argv[1:]) or None)

@@ -1,8 +1,7 @@
 """The agent's side of the NVML helper: ask, wait a bounded time, and replace it when it fails."""
 
 import contextlib
-import os
-import selectors
+import socket
 import subprocess
 import sys
 import time
@@ -23,10 +22,23 @@ _SEE_KERNEL_LOG = "Look for Xid errors in the node's kernel log."
 
 class Nvml:
     def __init__(
-        self, library: str | None, procfs: Procfs, sys_root: Path, timeout: float, *, optional: bool = False
+        self,
+        library: str | None,
+        procfs: Procfs,
+        sys_root: Path,
+        timeout: float,
+        *,
+        optional: bool = False,
+        remote: str | None = None,
     ) -> None:
-        """`optional` says that there is another source, so that it is no fault if the library was never there."""
-        self._command = [sys.executable, "-P", "-m", "gpu_ledger.sources.nvml.helper", str(timeout)]
+        """`optional` says that there is another source, so that it is no fault if the library was never there.
+
+        `remote` is the socket of a helper in another container.
+        """
+        self._remote = remote
+        self._line: socket.socket | None = None
+        self._paused = ""
+        self._command = [sys.executable, "-P", "-m", "gpu_ledger.sources.nvml.helper"]
         self._command += [library] if library else []
         self._procfs = procfs
         self._sys_root = sys_root
@@ -45,15 +57,21 @@ class Nvml:
 
     def read(self) -> tuple[Card, ...]:
         """The cards that could be read. If that is not all of them, `health` is down."""
+        if self._paused:
+            return self._release()
         # A process stuck inside the kernel outlives SIGKILL. More helpers would only pile up behind it.
         if time.monotonic() < self._next_try or (self._killed and self._killed.poll() is None):
             return ()
         try:
             reading = self._ask()
         except LedgerError as error:
+            if self._paused:
+                return self._release()
             self.absent = False
             self._give_up(str(error))
             return ()
+        if self._paused:  # while it was starting
+            return self._release()
         self.absent &= reading.problem is not None and reading.problem.code == LIBRARY_NOT_FOUND
         self.buffered = reading.buffered
         if reading.problem is None and reading.cards:
@@ -67,16 +85,27 @@ class Nvml:
             self._give_up(explain(reading.problem, self._sys_root))
         return tuple(map(self._with_owners, reading.cards))
 
+    def pause(self, label: str) -> None:
+        """From any thread. A helper exits when its line closes, and an empty label lets the next one start."""
+        self._paused = label
+        if label and (line := self._line):
+            with contextlib.suppress(OSError):
+                line.shutdown(socket.SHUT_RDWR)
+
     def close(self) -> None:
-        if self._helper is None:
-            return
-        self._killed, self._helper = self._helper, None
-        self._killed.kill()
-        for pipe in (self._killed.stdin, self._killed.stdout):
-            if pipe:
-                pipe.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._killed.wait(1)
+        if self._line:
+            self._line.close()
+            self._line = None
+        if self._helper:
+            self._killed, self._helper = self._helper, None
+            self._killed.kill()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._killed.wait(1)
+
+    def _release(self) -> tuple[()]:
+        self.close()
+        self._monitor.failed(f"the driver is released while the node has the label {self._paused}.")
+        return ()
 
     def _give_up(self, problem: str) -> None:
         """The next helper loads the library afresh, and so picks up a driver that has been installed or replaced."""
@@ -87,36 +116,41 @@ class Nvml:
         self._next_try = time.monotonic() + self._backoff
 
     def _ask(self) -> Reading:
+        line = self._line = self._line or self._connect()
+        line.settimeout(self._timeout)
         try:
-            if self._helper is None:
-                # In a session of its own, so that Ctrl-C reaches only the agent.
-                self._helper = subprocess.Popen(
-                    self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, start_new_session=True
-                )
-            assert self._helper.stdin
-            assert self._helper.stdout
-            self._helper.stdin.write(b"\n")
-            return msgspec.json.decode(self._read_line(self._helper.stdout.fileno()), type=Reading)
-        except (BrokenPipeError, EOFError):
+            line.sendall(b"%f\n" % self._timeout)
+            with line.makefile("rb") as replies:
+                return msgspec.json.decode(replies.readline(), type=Reading)
+        except TimeoutError:
+            raise LedgerError(
+                f"NVML did not answer within {self._timeout:g}s. {_SEE_KERNEL_LOG} "
+                "If the driver is only slow, raise --source-timeout."
+            ) from None
+        except (OSError, msgspec.DecodeError):
             raise LedgerError(
                 f"the process that calls NVML crashed, and will be restarted. {_SEE_KERNEL_LOG}"
             ) from None
+
+    def _connect(self) -> socket.socket:
+        if self._remote:
+            line = socket.socket(socket.AF_UNIX)
+            line.settimeout(self._timeout)
+            try:
+                line.connect(self._remote)
+            except OSError as error:
+                line.close()
+                raise LedgerError(
+                    f"nothing answers at {self._remote}: {error.strerror or error}. See why the pod's container nvml "
+                    "is not running. NVIDIA's runtime cannot start it while the driver is broken."
+                ) from None
+            return line
+        try:
+            line, theirs = socket.socketpair()
+            with theirs:  # in a session of its own, so that Ctrl-C reaches only the agent
+                self._helper = subprocess.Popen(self._command, stdin=theirs.fileno(), start_new_session=True)
         except OSError as error:
             raise LedgerError(f"cannot start a process to call NVML: {error}. Check the agent's limits.") from None
-
-    def _read_line(self, descriptor: int) -> bytes:
-        deadline, line = time.monotonic() + self._timeout, b""
-        with selectors.DefaultSelector() as selector:
-            selector.register(descriptor, selectors.EVENT_READ)
-            while not line.endswith(b"\n"):
-                if not selector.select(deadline - time.monotonic()):
-                    raise LedgerError(
-                        f"NVML did not answer within {self._timeout:g}s. {_SEE_KERNEL_LOG} "
-                        "If the driver is only slow, raise --source-timeout."
-                    )
-                if not (chunk := os.read(descriptor, 65536)):
-                    raise EOFError
-                line += chunk
         return line
 
     def _with_owners(self, card: Card) -> Card:

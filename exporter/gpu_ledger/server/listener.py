@@ -1,8 +1,10 @@
-"""The listener. It serves the last published result, and so never waits for a source."""
+"""The routes. They serve the last published result, and so never wait for a source."""
 
 import gzip
+import logging
 import socket
 import socketserver
+import ssl
 import sys
 import threading
 import time
@@ -14,8 +16,13 @@ from typing import Any
 
 from gpu_ledger.errors import LedgerError
 from gpu_ledger.metrics.exposition import CONTENT_TYPE
+from gpu_ledger.server.connections import Connections
+from gpu_ledger.server.guard import Reloaded, allows
+
+log = logging.getLogger(__name__)
 
 STALE_AFTER = 120.0
+_CHALLENGE = {"Content-Type": "text/plain", "WWW-Authenticate": 'Basic realm="gpu-ledger"'}
 _PAGE_HEADERS = {"Content-Type": "text/html; charset=utf-8", "Cache-Control": "no-store"}
 
 
@@ -34,13 +41,17 @@ class _Result:
 class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
-    request_queue_size = 64
+    request_queue_size = 1024
 
-    def __init__(self, host: str, port: int) -> None:
+    def __init__(
+        self, host: str, port: int, tls: Reloaded[ssl.SSLContext] | None = None, token: Reloaded[bytes] | None = None
+    ) -> None:
         """An empty host means every address, IPv6 included where there is any."""
         everywhere = not host and socket.has_dualstack_ipv6()
         self.address_family = socket.AF_INET6 if everywhere or ":" in host else socket.AF_INET
         self.result = _Result(b"", bytes, ready=False)
+        self._tls, self.token = tls, token
+        self.connections = Connections()
         self._drawing = threading.Lock()
         self._page, self._page_expires = b"", 0.0
         try:
@@ -52,7 +63,7 @@ class Server(socketserver.ThreadingTCPServer):
     @property
     def url(self) -> str:
         host, port = self.socket.getsockname()[:2]
-        return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        return f"{'https' if self._tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
     def publish(self, exposition: bytes, page: Callable[[], bytes] = bytes, *, ready: bool) -> None:
         self.result = _Result(exposition, page, ready)
@@ -70,9 +81,23 @@ class Server(socketserver.ThreadingTCPServer):
             self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         super().server_bind()
 
+    def get_request(self) -> tuple[socket.socket, Any]:
+        connection, address = super().get_request()
+        if self._tls:  # the handshake is left to the connection's own thread
+            connection = self._tls.get().wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
+        self.connections.add(connection, address[0])
+        return connection, address
+
+    def shutdown_request(self, request: Any) -> None:
+        self.connections.remove(request)
+        super().shutdown_request(request)
+
+    def service_actions(self) -> None:
+        self.connections.cut_overdue()
+
     def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exception(), ConnectionError):  # a scraper that hangs up is not our error
-            super().handle_error(request, client_address)
+        if not isinstance(sys.exception(), OSError):  # a client that hangs up or speaks no TLS is not our error
+            log.exception("a request failed. Please report this as a bug.")
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -83,6 +108,8 @@ class _Handler(BaseHTTPRequestHandler):
         result, path = self.server.result, self.path.partition("?")[0]
         if path not in ("/", "/metrics", "/healthz", "/readyz"):
             self._reply(HTTPStatus.NOT_FOUND, b"Not found. Try /metrics.\n")
+        elif path in ("/", "/metrics") and not self._allowed():
+            self._reply(HTTPStatus.UNAUTHORIZED, b"Give the token as a bearer token, or as a password.\n", _CHALLENGE)
         elif time.monotonic() - result.published > STALE_AFTER:
             self._reply(HTTPStatus.SERVICE_UNAVAILABLE, b"The last result is too old to be believed.\n")
         elif (path == "/readyz" and not result.ready) or (path in ("/", "/metrics") and not result.exposition):
@@ -100,6 +127,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         """A line for every scrape and probe would bury the lines that matter."""
+
+    def _allowed(self) -> bool:
+        token = self.server.token
+        if allowed := token is None or allows(token.get(), self.headers.get("Authorization", "")):
+            self.server.connections.serving(self.connection)
+        return allowed
 
     def _reply(self, status: HTTPStatus, body: bytes, headers: dict[str, str] | None = None) -> None:
         self.send_response(status)

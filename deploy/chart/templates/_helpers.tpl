@@ -1,0 +1,164 @@
+{{- define "gpu-ledger.name" -}}
+{{- contains "gpu-ledger" .Release.Name | ternary .Release.Name (printf "%s-gpu-ledger" .Release.Name) | trunc 44 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "gpu-ledger.selector" -}}
+app.kubernetes.io/name: gpu-ledger
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "gpu-ledger.image" -}}
+{{- $repository := required "No image is published. Build the Containerfile, push it, and give --set image.repository=NAME" .Values.image.repository -}}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+image: "{{ $repository }}:{{ kindIs "string" $tag | ternary $tag (int64 $tag) }}"
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* Empty under `helm template`, where every lookup finds nothing. */}}
+{{- define "gpu-ledger.online" -}}
+{{- if lookup "v1" "Namespace" "" "default" }}true{{ end }}
+{{- end }}
+
+{{- define "gpu-ledger.monitorKind" -}}
+{{- if ne .Values.monitor.kind "auto" }}{{ .Values.monitor.kind }}
+{{- else if .Capabilities.APIVersions.Has "monitoring.coreos.com/v1/PodMonitor" }}PodMonitor
+{{- else }}none
+{{- end }}
+{{- end }}
+
+{{/* The given labels, or else those that the cluster's Prometheuses ask for. They ignore other objects in silence. */}}
+{{- define "gpu-ledger.selectedBy" -}}
+{{- $labels := deepCopy .given }}
+{{- if and (not .given) (.root.Capabilities.APIVersions.Has "monitoring.coreos.com/v1/Prometheus") }}
+{{- range get (lookup "monitoring.coreos.com/v1" "Prometheus" "" "") "items" | default list }}
+{{- $labels = merge $labels (dig "spec" $.selector "matchLabels" dict .) }}
+{{- end }}
+{{- end }}
+{{- toYaml (merge $labels (include "gpu-ledger.selector" .root | fromYaml)) }}
+{{- end }}
+
+{{/* The start of a pod's template. It takes the root, the role, the component, and its section of the values. */}}
+{{- define "gpu-ledger.pod" -}}
+metadata:
+  labels:
+    {{- $own := include "gpu-ledger.selector" .root | fromYaml | merge (dict "app.kubernetes.io/component" .component) }}
+    {{- toYaml (merge $own .root.Values.podLabels) | nindent 4 }}
+  annotations:
+    {{- $own := dict "checksum/settings" (include "gpu-ledger.settings" . | sha256sum) }}
+    {{- $_ := set $own "kubectl.kubernetes.io/default-container" .role }}
+    {{- toYaml (merge $own .root.Values.podAnnotations) | nindent 4 }}
+spec:
+  serviceAccountName: {{ include "gpu-ledger.name" .root }}-{{ .role }}
+  enableServiceLinks: false
+  terminationGracePeriodSeconds: 10
+  {{- with .root.Values.image.pullSecrets }}
+  imagePullSecrets:
+    {{- range . }}
+    - name: {{ quote . }}
+    {{- end }}
+  {{- end }}
+  {{- with .values.priorityClassName }}
+  priorityClassName: {{ quote . }}
+  {{- end }}
+  {{- with .values.tolerations }}
+  tolerations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+  nodeSelector: {{- toYaml (merge (dict "kubernetes.io/os" "linux") (.values.nodeSelector | default dict)) | nindent 4 }}
+  securityContext:
+    runAsNonRoot: {{ eq .role "cluster" }}
+    {{- if semverCompare ">=1.19.0-0" .root.Capabilities.KubeVersion.Version }}
+    seccompProfile: {type: RuntimeDefault}
+    {{- end }}
+    {{- with .values.seLinuxType }}
+    seLinuxOptions: {type: {{ quote . }}}
+    {{- end }}
+{{- end }}
+
+{{/* What both roles' containers have. Their volumeMounts come last, to be added to. */}}
+{{- define "gpu-ledger.exporter" -}}
+{{- $scheme := .root.Values.listener.tlsSecret | empty | ternary "HTTP" "HTTPS" -}}
+name: {{ .role }}
+{{ include "gpu-ledger.image" .root }}
+args: [{{ .role }}]
+env:
+  # Not a flag, so that `gpu-ledger doctor` has the same settings under `kubectl exec`.
+  - {name: GPU_LEDGER_CONFIG, value: /etc/gpu-ledger/settings/{{ .component }}.yaml}
+  {{- if eq .role "node" }}
+  - {name: GPU_LEDGER_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+  - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+  {{- /* Here, because only a container's own variables can have $(HOST_IP) filled in. */}}
+  {{- with get .values.settings "dcgm-url" | default (get .root.Values.settings "dcgm-url") }}
+  - {name: GPU_LEDGER_DCGM_URL, value: {{ quote . }}}
+  {{- end }}
+  {{- end }}
+ports:
+  - {name: metrics, containerPort: 9842}
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics, scheme: {{ $scheme }}}
+  timeoutSeconds: 5
+  failureThreshold: 6
+readinessProbe:
+  httpGet: {path: /readyz, port: metrics, scheme: {{ $scheme }}}
+  timeoutSeconds: 5
+resources: {{- toYaml .values.resources | nindent 2 }}
+volumeMounts:
+  - {name: settings, mountPath: /etc/gpu-ledger/settings, readOnly: true}
+  {{- if .root.Values.listener.tlsSecret }}
+  - {name: tls, mountPath: /etc/gpu-ledger/tls, readOnly: true}
+  {{- end }}
+  {{- if .root.Values.listener.tokenSecret }}
+  - {name: token, mountPath: /etc/gpu-ledger/token, readOnly: true}
+  {{- end }}
+{{- end }}
+
+{{- define "gpu-ledger.volumes" -}}
+- {name: settings, configMap: {name: {{ include "gpu-ledger.name" . }}}}
+{{- with .Values.listener.tlsSecret }}
+- {name: tls, secret: {secretName: {{ quote . }}}}
+{{- end }}
+{{- with .Values.listener.tokenSecret }}
+- {name: token, secret: {secretName: {{ quote . }}}}
+{{- end }}
+{{- end }}
+
+{{- define "gpu-ledger.securityContext" -}}
+readOnlyRootFilesystem: true
+{{- if .root }}
+runAsUser: 0
+{{- end }}
+{{- if .privileged }}
+privileged: true
+{{- else }}
+{{- /* Kubernetes treats SYS_ADMIN as escalation, and refuses the pair. */}}
+allowPrivilegeEscalation: {{ has "SYS_ADMIN" (.capabilities | default list) }}
+capabilities:
+  drop: [ALL]
+  {{- with .capabilities }}
+  add: {{ toJson . }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* A component's --config file. */}}
+{{- define "gpu-ledger.settings" -}}
+{{- $values := .root.Values }}
+{{- $own := dict "listen" ":9842" }}
+{{- if $values.listener.tlsSecret }}
+{{- $own = merge $own (dict "tls-cert-file" "/etc/gpu-ledger/tls/tls.crt" "tls-key-file" "/etc/gpu-ledger/tls/tls.key") }}
+{{- end }}
+{{- if $values.listener.tokenSecret }}
+{{- $_ := set $own "token-file" "/etc/gpu-ledger/token/token" }}
+{{- end }}
+{{- $given := deepCopy $values.settings }}
+{{- if eq .role "node" }}
+{{- $given = mergeOverwrite $given $values.agents.settings }}
+{{- $_ := set $own "state-file" "/var/lib/gpu-ledger/state.json" }}
+{{- end }}
+{{- if eq .component "node-nvidia" }}
+{{- $_ := set $own "nvml-socket" "/run/gpu-ledger/nvml.sock" }}
+{{- end }}
+{{- range get (.root.Files.Get "files/settings.json" | fromJson) .role }}
+{{- if and (hasKey $given .) (ne . "dcgm-url") }}{{ $_ := set $own . (get $given .) }}{{ end }}
+{{- end }}
+{{- toYaml $own }}
+{{- end }}

@@ -1,0 +1,78 @@
+{{- $kind := include "gpu-ledger.monitorKind" . }}
+{{- $name := include "gpu-ledger.name" . }}
+{{- $listener := .Values.listener }}
+{{- if eq $kind "PodMonitor" }}
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "gpu-ledger.selectedBy" (dict "root" . "given" .Values.monitor.labels "selector" "podMonitorSelector") | nindent 4 }}
+spec:
+  jobLabel: app.kubernetes.io/name
+  selector:
+    matchLabels: {{- include "gpu-ledger.selector" . | nindent 6 }}
+  podMetricsEndpoints:
+    - port: metrics
+      interval: {{ .Values.monitor.interval }}
+      # `namespace`, `pod` and `container` are those of the GPU's holder, never the exporter's own.
+      honorLabels: true
+      relabelings:
+        - {action: labeldrop, regex: namespace|pod|container}
+      {{- with $listener.tlsSecret }}
+      scheme: https
+      tlsConfig:
+        serverName: {{ quote $listener.serverName }}
+        ca: {secret: {name: {{ quote . }}, key: ca.crt}}
+      {{- end }}
+      {{- with $listener.tokenSecret }}
+      authorization:
+        credentials: {name: {{ quote . }}, key: token}
+      {{- end }}
+{{- else if eq $kind "ClusterPodMonitoring" }}
+apiVersion: monitoring.googleapis.com/v1
+kind: ClusterPodMonitoring
+metadata:
+  name: {{ $name }}
+  labels: {{- include "gpu-ledger.selector" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "gpu-ledger.selector" . | nindent 6 }}
+  # It has no honorLabels. Only this kind can leave out the exporter's own `namespace`, so that a holder's is kept.
+  targetLabels:
+    metadata: []
+  endpoints:
+    - port: metrics
+      interval: {{ .Values.monitor.interval }}
+      {{- with $listener.tlsSecret }}
+      scheme: https
+      tls:
+        serverName: {{ quote $listener.serverName }}
+        ca: {secret: {name: {{ quote . }}, namespace: {{ $.Release.Namespace }}, key: ca.crt}}
+      {{- end }}
+      {{- with $listener.tokenSecret }}
+      authorization:
+        credentials: {secret: {name: {{ quote . }}, namespace: {{ $.Release.Namespace }}, key: token}}
+      {{- end }}
+{{- end }}
+{{- with .Values.monitor.serviceAccount }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-discovery
+  namespace: {{ $.Release.Namespace }}
+  labels: {{- include "gpu-ledger.selector" $ | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}-discovery
+  namespace: {{ $.Release.Namespace }}
+  labels: {{- include "gpu-ledger.selector" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-discovery}
+subjects:
+  - {kind: ServiceAccount, name: {{ quote .name }}, namespace: {{ quote .namespace }}}
+{{- end }}

@@ -1,0 +1,15 @@
+{{- if .Values.networkPolicy.enabled }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ include "gpu-ledger.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "gpu-ledger.selector" . | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "gpu-ledger.selector" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: metrics}]
+      from: {{- .Values.networkPolicy.from | default (list (dict "namespaceSelector" dict)) | toYaml | nindent 8 }}
+{{- end }}

@@ -1,0 +1,46 @@
+{{- $kind := include "gpu-ledger.monitorKind" . }}
+{{- if and .Values.rules.enabled (ne $kind "none") }}
+{{- $settings := .Values.settings }}
+{{- $text := .Values.rules.file }}
+{{- if not $text }}
+{{- range (.Files.Get "files/settings.json" | fromJson).rules }}
+{{- if and (hasKey $settings .) (not (has . (list "grafana-url" "runbook-url"))) }}
+{{- fail (printf "settings.%s changes the rules. Print them with `gpu-ledger rules --config FILE > rules.yaml`, where FILE has your settings, and add --set-file rules.file=rules.yaml" .) }}
+{{- end }}
+{{- end }}
+{{- $text = .Files.Get "files/rules.yaml" }}
+{{- end }}
+{{- $groups := get (fromYaml $text) "groups" | required "rules.file has no rule groups. Give what `gpu-ledger rules` prints, with --set-file." }}
+{{- range $group := $groups }}
+{{- $kept := list }}
+{{- range .rules }}
+{{- if or $.Values.agents.enabled (ne (dig "labels" "problem" "" .) "no_agent") }}{{ $kept = append $kept . }}{{ end }}
+{{- if eq $kind "ClusterPodMonitoring" }}{{ $_ := unset . "keep_firing_for" }}{{ end }}
+{{- with .annotations }}
+{{- if hasPrefix "/d/" (get . "dashboard_url") }}
+{{- $_ := set . "dashboard_url" (print (get $settings "grafana-url" | trimSuffix "/") .dashboard_url) }}
+{{- end }}
+{{- if and (get $settings "runbook-url") (hasPrefix "alerts/runbooks/" (get . "runbook_url")) }}
+{{- $_ := set . "runbook_url" (print (get $settings "runbook-url" | trimSuffix "/") "/" (base .runbook_url)) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- $_ := set $group "rules" $kept }}
+{{- end }}
+{{- if eq $kind "PodMonitor" }}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ include "gpu-ledger.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "gpu-ledger.selectedBy" (dict "root" . "given" .Values.rules.labels "selector" "ruleSelector") | nindent 4 }}
+{{- else }}
+apiVersion: monitoring.googleapis.com/v1
+kind: ClusterRules
+metadata:
+  name: {{ include "gpu-ledger.name" . }}
+  labels: {{- include "gpu-ledger.selector" . | nindent 4 }}
+{{- end }}
+spec:
+  groups: {{- toYaml $groups | nindent 4 }}
+{{- end }}

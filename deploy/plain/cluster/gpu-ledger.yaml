@@ -1,0 +1,530 @@
+# Rendered from the chart by: python3 dev.py generate
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: gpu-ledger
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: gpu-ledger-cluster
+  namespace: gpu-ledger
+  labels:
+    app.kubernetes.io/name: gpu-ledger
+    app.kubernetes.io/instance: gpu-ledger
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: gpu-ledger-node
+  namespace: gpu-ledger
+  labels:
+    app.kubernetes.io/name: gpu-ledger
+    app.kubernetes.io/instance: gpu-ledger
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: gpu-ledger
+  namespace: gpu-ledger
+  labels:
+    app.kubernetes.io/name: gpu-ledger
+    app.kubernetes.io/instance: gpu-ledger
+data:
+  cluster.yaml: |
+    listen: :9842
+  node-nvidia.yaml: |
+    listen: :9842
+    nvml-socket: /run/gpu-ledger/nvml.sock
+    state-file: /var/lib/gpu-ledger/state.json
+  node-other.yaml: |
+    listen: :9842
+    state-file: /var/lib/gpu-ledger/state.json
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpu-ledger-cluster
+  labels:
+    app.kubernetes.io/name: gpu-ledger
+    app.kubernetes.io/instance: gpu-ledger
+rules:
+- apiGroups:
+  - ''
+  resources:
+  - nodes
+  - pods
+  - events
+  - namespaces
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - workloads
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceclaims
+  - resourceclaimtemplates
+  - resourceslices
+  - deviceclasses
+  verbs:
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpu-ledger-node
+  labels:
+    app.kubernetes.io/name: gpu-ledger
+    app.kubernetes.io/instance: gpu-ledger
+rules:
+- apiGroups:
+  - ''
+  resources:
+  - nodes
+  - pods
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceclaims
+  - resourceslices
+  verbs:
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpu-ledger-cluster
+  labels:
+    app.kubernetes.io/name: gpu-ledger
+    app.kubernetes.io/instance: gpu-ledger
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: gpu-ledger-cluster
+subjects:
+- kind: ServiceAccount
+  name: gpu-ledger-cluster
+  namespace: gpu-ledger
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpu-ledger-node
+  labels:
+    app.kubernetes.io/name: gpu-ledger
+    app.kubernetes.io/instance: gpu-ledger
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: gpu-ledger-node
+subjects:
+- kind: ServiceAccount
+  name: gpu-ledger-node
+  namespace: gpu-ledger
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: gpu-ledger-node-nvidia
+  namespace: gpu-ledger
+  labels:
+    app.kubernetes.io/name: gpu-ledger
+    app.kubernetes.io/instance: gpu-ledger
+    app.kubernetes.io/component: node-nvidia
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpu-ledger
+      app.kubernetes.io/instance: gpu-ledger
+      app.kubernetes.io/component: node-nvidia
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 25%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: node-nvidia
+        app.kubernetes.io/instance: gpu-ledger
+        app.kubernetes.io/name: gpu-ledger
+      annotations:
+        checksum/settings: 632c34caceb3b35e64780e11c19ae88aa5757c5ba629b804df25b2c7b0c376ba
+        kubectl.kubernetes.io/default-container: node
+    spec:
+      serviceAccountName: gpu-ledger-node
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      tolerations:
+      - operator: Exists
+      nodeSelector:
+        kubernetes.io/os: linux
+      securityContext:
+        runAsNonRoot: false
+        seccompProfile:
+          type: RuntimeDefault
+      hostPID: true
+      runtimeClassName: nvidia
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: nvidia.com/gpu.present
+                operator: In
+                values:
+                - 'true'
+            - matchExpressions:
+              - key: nvidia.com/gpu.product
+                operator: Exists
+            - matchExpressions:
+              - key: feature.node.kubernetes.io/pci-10de.present
+                operator: In
+                values:
+                - 'true'
+      containers:
+      - name: node
+        image: localhost/gpu-ledger:0.1.0
+        imagePullPolicy: IfNotPresent
+        args:
+        - node
+        env:
+        - name: GPU_LEDGER_CONFIG
+          value: /etc/gpu-ledger/settings/node-nvidia.yaml
+        - name: GPU_LEDGER_NODE_NAME
+          valueFrom:
+            fieldRef:
+              fieldPath: spec.nodeName
+        - name: HOST_IP
+          valueFrom:
+            fieldRef:
+              fieldPath: status.hostIP
+        ports:
+        - name: metrics
+          containerPort: 9842
+        livenessProbe:
+          httpGet:
+            path: /healthz
+            port: metrics
+            scheme: HTTP
+          timeoutSeconds: 5
+          failureThreshold: 6
+        readinessProbe:
+          httpGet:
+            path: /readyz
+            port: metrics
+            scheme: HTTP
+          timeoutSeconds: 5
+        resources:
+          limits:
+            memory: 256Mi
+          requests:
+            cpu: 10m
+            memory: 64Mi
+        volumeMounts:
+        - name: settings
+          mountPath: /etc/gpu-ledger/settings
+          readOnly: true
+        - name: pod-resources
+          mountPath: /var/lib/kubelet/pod-resources
+          readOnly: true
+        - name: state
+          mountPath: /var/lib/gpu-ledger
+        - name: nvml
+          mountPath: /run/gpu-ledger
+        securityContext:
+          readOnlyRootFilesystem: true
+          runAsUser: 0
+          allowPrivilegeEscalation: false
+          capabilities:
+            drop:
+            - ALL
+      - name: nvml
+        image: localhost/gpu-ledger:0.1.0
+        imagePullPolicy: IfNotPresent
+        command:
+        - gpu-ledger-nvml
+        - /run/gpu-ledger/nvml.sock
+        env:
+        - name: NVIDIA_VISIBLE_DEVICES
+          value: all
+        - name: NVIDIA_DRIVER_CAPABILITIES
+          value: utility
+        resources:
+          limits:
+            memory: 256Mi
+          requests:
+            cpu: 10m
+            memory: 48Mi
+        volumeMounts:
+        - name: nvml
+          mountPath: /run/gpu-ledger
+        securityContext:
+          readOnlyRootFilesystem: true
+          allowPrivilegeEscalation: false
+          capabilities:
+            drop:
+            - ALL
+      volumes:
+      - name: settings
+        configMap:
+          name: gpu-ledger
+      - name: pod-resources
+        hostPath:
+          path: /var/lib/kubelet/pod-resources
+      - name: state
+        hostPath:
+          path: /var/lib/gpu-ledger
+          type: DirectoryOrCreate
+      - name: nvml
+        emptyDir: {}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: gpu-ledger-node-other
+  namespace: gpu-ledger
+  labels:
+    app.kubernetes.io/name: gpu-ledger
+    app.kubernetes.io/instance: gpu-ledger
+    app.kubernetes.io/component: node-other
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpu-ledger
+      app.kubernetes.io/instance: gpu-ledger
+      app.kubernetes.io/component: node-other
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 25%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: node-other
+        app.kubernetes.io/instance: gpu-ledger
+        app.kubernetes.io/name: gpu-ledger
+      annotations:
+        checksum/settings: c94d5eb8b25005af76bd7b9f3ed7a58808e8ef1a9786a515dcdf4fd3fb6cce9e
+        kubectl.kubernetes.io/default-container: node
+    spec:
+      serviceAccountName: gpu-ledger-node
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      tolerations:
+      - operator: Exists
+      nodeSelector:
+        kubernetes.io/os: linux
+      securityContext:
+        runAsNonRoot: false
+        seccompProfile:
+          type: RuntimeDefault
+      hostPID: true
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: feature.node.kubernetes.io/amd-gpu
+                operator: In
+                values:
+                - 'true'
+              - key: nvidia.com/gpu.present
+                operator: NotIn
+                values:
+                - 'true'
+              - key: nvidia.com/gpu.product
+                operator: DoesNotExist
+              - key: feature.node.kubernetes.io/pci-10de.present
+                operator: NotIn
+                values:
+                - 'true'
+            - matchExpressions:
+              - key: amd.com/gpu.family
+                operator: Exists
+              - key: nvidia.com/gpu.present
+                operator: NotIn
+                values:
+                - 'true'
+              - key: nvidia.com/gpu.product
+                operator: DoesNotExist
+              - key: feature.node.kubernetes.io/pci-10de.present
+                operator: NotIn
+                values:
+                - 'true'
+            - matchExpressions:
+              - key: intel.feature.node.kubernetes.io/gpu
+                operator: In
+                values:
+                - 'true'
+              - key: nvidia.com/gpu.present
+                operator: NotIn
+                values:
+                - 'true'
+              - key: nvidia.com/gpu.product
+                operator: DoesNotExist
+              - key: feature.node.kubernetes.io/pci-10de.present
+                operator: NotIn
+                values:
+                - 'true'
+      containers:
+      - name: node
+        image: localhost/gpu-ledger:0.1.0
+        imagePullPolicy: IfNotPresent
+        args:
+        - node
+        env:
+        - name: GPU_LEDGER_CONFIG
+          value: /etc/gpu-ledger/settings/node-other.yaml
+        - name: GPU_LEDGER_NODE_NAME
+          valueFrom:
+            fieldRef:
+              fieldPath: spec.nodeName
+        - name: HOST_IP
+          valueFrom:
+            fieldRef:
+              fieldPath: status.hostIP
+        ports:
+        - name: metrics
+          containerPort: 9842
+        livenessProbe:
+          httpGet:
+            path: /healthz
+            port: metrics
+            scheme: HTTP
+          timeoutSeconds: 5
+          failureThreshold: 6
+        readinessProbe:
+          httpGet:
+            path: /readyz
+            port: metrics
+            scheme: HTTP
+          timeoutSeconds: 5
+        resources:
+          limits:
+            memory: 256Mi
+          requests:
+            cpu: 10m
+            memory: 64Mi
+        volumeMounts:
+        - name: settings
+          mountPath: /etc/gpu-ledger/settings
+          readOnly: true
+        - name: pod-resources
+          mountPath: /var/lib/kubelet/pod-resources
+          readOnly: true
+        - name: state
+          mountPath: /var/lib/gpu-ledger
+        securityContext:
+          readOnlyRootFilesystem: true
+          runAsUser: 0
+          allowPrivilegeEscalation: false
+          capabilities:
+            drop:
+            - ALL
+            add:
+            - SYS_PTRACE
+            - DAC_READ_SEARCH
+      volumes:
+      - name: settings
+        configMap:
+          name: gpu-ledger
+      - name: pod-resources
+        hostPath:
+          path: /var/lib/kubelet/pod-resources
+      - name: state
+        hostPath:
+          path: /var/lib/gpu-ledger
+          type: DirectoryOrCreate
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: gpu-ledger-cluster
+  namespace: gpu-ledger
+  labels:
+    app.kubernetes.io/name: gpu-ledger
+    app.kubernetes.io/instance: gpu-ledger
+    app.kubernetes.io/component: cluster
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpu-ledger
+      app.kubernetes.io/instance: gpu-ledger
+      app.kubernetes.io/component: cluster
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: cluster
+        app.kubernetes.io/instance: gpu-ledger
+        app.kubernetes.io/name: gpu-ledger
+      annotations:
+        checksum/settings: 0a60d4d194f66dd8d25631cbdd742367157792d76b1ae2e78a27f7533a8dfafb
+        kubectl.kubernetes.io/default-container: cluster
+    spec:
+      serviceAccountName: gpu-ledger-cluster
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      nodeSelector:
+        kubernetes.io/os: linux
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+      - name: cluster
+        image: localhost/gpu-ledger:0.1.0
+        imagePullPolicy: IfNotPresent
+        args:
+        - cluster
+        env:
+        - name: GPU_LEDGER_CONFIG
+          value: /etc/gpu-ledger/settings/cluster.yaml
+        ports:
+        - name: metrics
+          containerPort: 9842
+        livenessProbe:
+          httpGet:
+            path: /healthz
+            port: metrics
+            scheme: HTTP
+          timeoutSeconds: 5
+          failureThreshold: 6
+        readinessProbe:
+          httpGet:
+            path: /readyz
+            port: metrics
+            scheme: HTTP
+          timeoutSeconds: 5
+        resources:
+          limits:
+            memory: 1Gi
+          requests:
+            cpu: 50m
+            memory: 128Mi
+        volumeMounts:
+        - name: settings
+          mountPath: /etc/gpu-ledger/settings
+          readOnly: true
+        securityContext:
+          readOnlyRootFilesystem: true
+          allowPrivilegeEscalation: false
+          capabilities:
+            drop:
+            - ALL
+      volumes:
+      - name: settings
+        configMap:
+          name: gpu-ledger

@@ -1,0 +1,12 @@
+# EKS with Amazon Linux's NVIDIA images, where that runtime is the default.
+# On Bottlerocket and in Auto Mode, add agents.nvidia.privileged=true and agents.seLinuxType=super_t.
+agents:
+  nvidia:
+    nodeLabels:
+      - {key: nvidia.com/gpu.present, operator: In, values: ["true"]}
+      - {key: k8s.amazonaws.com/accelerator, operator: Exists}
+      - {key: karpenter.k8s.aws/instance-gpu-manufacturer, operator: In, values: [nvidia]}
+      - {key: eks.amazonaws.com/instance-gpu-manufacturer, operator: In, values: [nvidia]}
+    runtimeClassName: ""
+  other:
+    enabled: false

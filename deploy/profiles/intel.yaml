@@ -1,0 +1,7 @@
+# Intel GPUs only.
+agents:
+  nvidia:
+    enabled: false
+  other:
+    nodeLabels:
+      - {key: intel.feature.node.kubernetes.io/gpu, operator: In, values: ["true"]}

@@ -1,0 +1,3 @@
+# k0s.
+agents:
+  kubeletDir: /var/lib/k0s/kubelet

@@ -1,0 +1,15 @@
+"""Whether a node's labels ask every client to let go of the NVIDIA driver."""
+
+from gpu_ledger.sources.kubernetes.decode import Json, decode_node
+
+OWN_LABEL = "gpu-ledger/release-driver"
+# The GPU Operator writes paused-for-driver-upgrade or paused-for-mig-change in these, to stop its own clients.
+_OPERAND = "nvidia.com/gpu.deploy."
+
+
+def decode_pause(raw: Json) -> str | None:
+    """The label that asks."""
+    labels = decode_node(raw).labels
+    asking = (key for key, value in labels.items() if key.startswith(_OPERAND) and "paused-for-" in value)
+    key = OWN_LABEL if labels.get(OWN_LABEL) == "true" else next(asking, None)
+    return key and f"{key}={labels[key]}"

@@ -1,0 +1,28 @@
+"""A pod's own credentials. The Kubernetes client could read these too, but loading it costs every agent 15 MiB."""
+
+import os
+from pathlib import Path
+
+import urllib3
+
+from gpu_ledger.errors import LedgerError
+
+FOLDER = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+class ServiceAccount:
+    namespace = "default"
+
+    def __init__(self) -> None:
+        host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+        self.host = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+        self.pool = urllib3.PoolManager(maxsize=16, ca_certs=str(FOLDER / "ca.crt"))
+
+    def headers(self) -> dict[str, str]:
+        """Read each time, because the kubelet replaces the token."""
+        try:
+            return {"Authorization": f"Bearer {(FOLDER / 'token').read_text().strip()}"}
+        except OSError as error:
+            raise LedgerError(
+                f"cannot read the pod's token in {FOLDER}: {error.strerror}. Leave automountServiceAccountToken on."
+            ) from None

@@ -1,0 +1,103 @@
+"""The chart's generated files, and the plain manifests that are rendered from it."""
+
+import json
+import subprocess
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from gpu_ledger import __version__
+from gpu_ledger.cli.options import OPTIONS
+from gpu_ledger.errors import LedgerError
+from gpu_ledger.rules.documents import as_yaml
+from scripts import ROOT
+from scripts.fetch_tools import find
+
+CHART, PROFILES = ROOT / "deploy/chart", ROOT / "deploy/profiles"
+PLAIN = {"cluster": (), "k3s": ("k3s",), "k3s-amd-intel": ("k3s", "amd")}
+
+_IMAGE = "localhost/gpu-ledger"
+_HEADER = "# Rendered from the chart by: python3 dev.py generate\n"
+_CHARTS_OWN = {"config", "once", "listen", "tls-cert-file", "tls-key-file", "token-file", "node-name", "state-file"}
+_CHARTS_OWN |= {"from", "kubeconfig", "context", "kubelet-socket", "nvml-socket", "output", "rule-label"}
+_NAMES = {"type": "array", "items": {"type": "string"}}
+_TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
+_REQUIREMENT = {
+    "type": "object",
+    "required": ["key", "operator"],
+    "additionalProperties": False,
+    "properties": {"key": {"type": "string"}, "operator": {"enum": ["In", "Exists"]}, "values": _NAMES},
+}
+_FOLDER = {"type": "string", "pattern": "^(/.*)?$"}
+# By key. Any other value must be of the same type as its default.
+_SCHEMAS: dict[str, Any] = {
+    "tag": {"type": ["string", "integer"]},
+    "pullPolicy": {"enum": ["Always", "IfNotPresent", "Never"]},
+    "replicas": {"type": "integer", "minimum": 1},
+    "kind": {"enum": ["auto", "PodMonitor", "ClusterPodMonitoring", "none"]},
+    "interval": {"type": "string", "pattern": "^([0-9]+(ms|s|m))+$"},
+    "nodeLabels": {"type": "array", "minItems": 1, "items": _REQUIREMENT},
+    "resources": {"type": "object"},
+    "kubeletDir": {"type": "string", "pattern": "^/"},
+    **dict.fromkeys(("stateDir", "libraryDir"), _FOLDER),
+    **dict.fromkeys(("pullSecrets", "capabilities"), _NAMES),
+    **dict.fromkeys(("labels", "annotations", "podLabels", "podAnnotations", "nodeSelector", "serviceAccount"), _TEXTS),
+}
+_TYPES = {bool: "boolean", str: "string", list: "array"}
+
+
+def _keys(*commands: str) -> list[str]:
+    return [o.name for o in OPTIONS if o.name not in _CHARTS_OWN and not set(commands).isdisjoint(o.commands)]
+
+
+def _schema(key: str, default: Any) -> Any:
+    if key == "settings":
+        return {"type": "object", "propertyNames": {"enum": _keys("cluster", "node", "rules")}}
+    if key in _SCHEMAS or not isinstance(default, dict):
+        return _SCHEMAS.get(key) or {"type": _TYPES[type(default)]}
+    properties = {name: _schema(name, value) for name, value in default.items()}
+    return {"type": "object", "additionalProperties": False, "properties": properties}
+
+
+def chart_files(rules: str, boards: Mapping[str, str]) -> dict[str, str]:
+    """Helm reads nothing outside a chart's folder, so it has copies."""
+    schema = _schema("", yaml.safe_load((CHART / "values.yaml").read_text()))
+    schema["properties"]["global"] = {"type": "object"}  # given to it as a dependency of another chart
+    keys = {command: _keys(command) for command in ("cluster", "node", "rules")}
+    return {
+        "deploy/chart/values.schema.json": json.dumps(schema, indent=2) + "\n",
+        "deploy/chart/files/settings.json": json.dumps(keys, indent=2) + "\n",
+        "deploy/chart/files/rules.yaml": rules,
+    } | {
+        f"deploy/chart/files/dashboards/{name}.json": json.dumps(json.loads(text), separators=(",", ":")) + "\n"
+        for name, text in boards.items()
+    }
+
+
+def render(*flags: str) -> list[dict[str, Any]]:
+    if not (helm := find("helm")):
+        raise LedgerError("helm is needed to render the chart: see docs/development.md")
+    fixed = "--namespace=gpu-ledger", "--kube-version=1.34.0", f"--set=image.repository={_IMAGE}"
+    result = subprocess.run([helm, "template", "gpu-ledger", CHART, *fixed, *flags], capture_output=True, text=True)
+    if result.returncode:
+        raise LedgerError(result.stderr)
+    return list(filter(None, yaml.safe_load_all(result.stdout)))
+
+
+def plain_manifests() -> dict[str, str]:
+    labels = {"pod-security.kubernetes.io/enforce": "privileged"}
+    namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "gpu-ledger", "labels": labels}}
+    kustomization = {
+        "apiVersion": "kustomize.config.k8s.io/v1beta1",
+        "kind": "Kustomization",
+        "resources": ["gpu-ledger.yaml"],
+        "images": [{"name": _IMAGE, "newName": _IMAGE, "newTag": __version__}],
+    }
+    files = {}
+    for name, profiles in PLAIN.items():
+        objects = render("--set=dashboards.enabled=false", *(f"--values={PROFILES}/{found}.yaml" for found in profiles))
+        files[f"deploy/plain/{name}/gpu-ledger.yaml"] = _HEADER + "---\n".join(map(as_yaml, (namespace, *objects)))
+        files[f"deploy/plain/{name}/kustomization.yaml"] = as_yaml(kustomization)
+    [monitor] = render("--set=monitor.kind=PodMonitor", "--show-only=templates/monitor.yaml")
+    return files | {"deploy/plain/podmonitor.yaml": _HEADER + as_yaml(monitor)}
