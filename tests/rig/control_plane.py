@@ -17,6 +17,9 @@ class ControlPlane:
     def __init__(self, programs, gates=""):
         self._programs = programs
         self._gates = f"--feature-gates={gates}"
+        version = subprocess.check_output([find("kube-apiserver"), "--version"], text=True)
+        self._minor = int(version.split(".")[1])
+        self._legacy = self._minor < 24  # with insecure ports, and tokens in Secrets
         self.folder = folder = programs.folder
         self.port, self._scheduler_port = free_port(), free_port()
         self.url = f"https://127.0.0.1:{self.port}"
@@ -36,8 +39,8 @@ class ControlPlane:
             f"--listen-peer-urls=http://127.0.0.1:{free_port()}",
         )
         self.start_api_server()
-        self.minor = int(self.call("GET", "/version")["gitVersion"].split(".")[1])
         shared = (f"--kubeconfig={self.admin}", "--leader-elect=false", "--bind-address=127.0.0.1", self._gates)
+        shared += ("--port=0",) * self._legacy
         programs.start(
             "scheduler",
             "kube-scheduler",
@@ -51,9 +54,11 @@ class ControlPlane:
             "kube-controller-manager",
             *shared,
             "--secure-port=0",
+            "--service-account-private-key-file=sa.key",
             # Only those that tests rely on. The node controller would evict from nodes that renew no lease.
             "--controllers=deployment,replicaset,daemonset,statefulset,job,serviceaccount,garbagecollector"
-            + ",resource-claim-controller" * (self.minor >= 34),
+            + ",resource-claim-controller" * (self._minor >= 34)
+            + ",serviceaccount-token" * self._legacy,
         )
         self._namespaces = set()
         self.namespace("default")
@@ -78,6 +83,7 @@ class ControlPlane:
             "--authorization-mode=RBAC",
             "--disable-admission-plugins=TaintNodesByCondition",  # only a kubelet would lift the not-ready taint
             self._gates,
+            *["--insecure-port=0"] * self._legacy,
             *flags,
         )
         eventually(lambda: self.open("GET", "/readyz").read() == b"ok", 90)
@@ -137,7 +143,8 @@ class ControlPlane:
         if name not in self._namespaces:
             if name != "default":
                 self.call("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
-            eventually(lambda: self.call("GET", f"/api/v1/namespaces/{name}/serviceaccounts/default"))
+            account = f"/api/v1/namespaces/{name}/serviceaccounts/default"
+            eventually(lambda: self.call("GET", account)["secrets" if self._legacy else "metadata"])
             self._namespaces.add(name)
 
     def create(self, item):
