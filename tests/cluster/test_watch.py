@@ -5,8 +5,8 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 import pytest
-from kubernetes.config import incluster_config
 
+from gpu_ledger.sources.kubernetes import service_account
 from gpu_ledger.sources.kubernetes.client import ApiError, Client
 from gpu_ledger.sources.kubernetes.pods import decode_pod
 from gpu_ledger.sources.kubernetes.watch import Timing, Watch
@@ -94,7 +94,13 @@ def test_a_410_in_a_paged_list_starts_it_again(proxy, create, watching):
 
 @pytest.mark.parametrize(
     ("fault", "problem"),
-    [("stall", "timed out"), ("cut", "cut off"), ("empty", "closed at once|cut off"), (403, "rbac"), (500, "500")],
+    [
+        ("stall", "timed out"),
+        ("cut", "cut off"),
+        ("empty", "closed at once|cut off"),
+        (403, "security.md"),
+        (500, "500"),
+    ],
 )
 def test_a_lasting_fault_is_reported_and_nothing_is_missed_afterwards(plane, proxy, create, watching, fault, problem):
     [old] = create("old")
@@ -150,8 +156,8 @@ def test_a_rotated_token_is_read_again(plane, create, watching, tmp_path, monkey
     create("a")
     token = tmp_path / "token"
     token.write_text("expired")
-    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(token))
-    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(plane.ca))
+    (tmp_path / "ca.crt").write_bytes(plane.ca.read_bytes())
+    monkeypatch.setattr(service_account, "FOLDER", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(plane.port))
     watch = watching(None if in_cluster else plane.kubeconfig("rotating", tokenFile=str(token)))

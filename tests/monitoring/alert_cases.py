@@ -382,6 +382,7 @@ NODES = [
         "the kubelet rejects a pod every three minutes, and then stops",
         on_node("admission_rejections_total", lambda minute: min(minute, 21) // 3, resource=GPU),
         fires={REJECTING: (11, 30)},
+        on_prometheus_3={REJECTING: (11, 29)},
     ),
     story(
         "one burst of rejections after a reboot",
@@ -510,12 +511,14 @@ SLOS = [
         "use is at 29% for a day and then recovers",
         ledger(lambda minute: 0.29 if minute < DAY + 60 else 0.9),
         fires={USE_BURN: (1300, 1512)},
+        on_prometheus_3={USE_BURN: (1300, 1508)},
         end=DAY + 400,
     ),
     slo(
         "use is at 43% for three days and then recovers",
         ledger(lambda minute: 0.43 if minute < 3940 else 0.9),
         fires={USE_BURN: (3892, 3964)},
+        on_prometheus_3={USE_BURN: (3892, 3960)},
         end=4000,
     ),
     slo(
@@ -553,12 +556,14 @@ SLOS = [
         "after five good hours, half the pods are late for one",
         verdicts(lambda minute: 0.5 if 300 <= minute < 360 else 1, lambda minute: 0.5 * (300 <= minute < 360)),
         fires={WAIT_BURN: (356, 372)},
+        on_prometheus_3={WAIT_BURN: (352, 368)},
         end=440,
     ),
     slo(
         "after a quiet hour, four late pods are a trend",
         verdicts(lambda minute: int(minute < 240), lambda minute: 0.25 * (320 <= minute < 336)),
         fires={WAIT_BURN: (336, 396)},
+        on_prometheus_3={WAIT_BURN: (336, 392)},
         end=440,
     ),
     slo("a tenth are", verdicts(lambda _: 0.9, lambda _: 0.1), end=400),

@@ -46,7 +46,9 @@ class History:
     def _send(self, batch):
         if batch:  # in Snappy's format, as one literal
             body = _varint(len(batch)) + b"\xfc" + struct.pack("<I", len(batch) - 1) + batch
-            urllib.request.urlopen(f"{self.prometheus.url}/api/v1/write", body, timeout=120).close()
+            headers = {"Content-Type": "application/x-protobuf", "Content-Encoding": "snappy"}
+            request = urllib.request.Request(f"{self.prometheus.url}/api/v1/write", body, headers)
+            urllib.request.urlopen(request, timeout=120).close()
             batch.clear()
 
     def scraped(self, scrapes):

@@ -5,6 +5,7 @@ import os
 import subprocess
 import tempfile
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from gpu_ledger.cli.rules import rendered
@@ -34,6 +35,11 @@ def promtool(*arguments, **options):
     command, env = [find("promtool"), *map(str, arguments)], os.environ | {"GOGC": "800", "GOMAXPROCS": "1"}  # less CPU
     result = subprocess.run(command, env=env, capture_output=True, text=True, **options)
     return result.returncode, result.stdout + result.stderr
+
+
+@cache
+def _is_version_3():
+    return "version 3." in promtool("--version")[1]
 
 
 def selector(name, labels):
@@ -112,6 +118,7 @@ class Case:
     name: str
     series: list
     fires: dict = field(default_factory=dict)  # "AlertName label=value ...": its first and last minute
+    on_prometheus_3: dict = field(default_factory=dict)  # where a sample lies exactly at the start of a range
     says: dict = field(default_factory=dict)  # the same, with a minute: its description then
     gives: dict = field(default_factory=dict)  # an expression: its one value at the end
     flags: dict = field(default_factory=dict)
@@ -134,9 +141,8 @@ class Case:
                     series[selector(name, {"instance": instance} | found.labels | cluster)] = found.samples(
                         self.end, self.step
                     )
-        expected = [
-            (labels_of(alert) | cluster, minutes) for alert, minutes in self.fires.items() for cluster in clusters
-        ]
+        fires = self.fires | (self.on_prometheus_3 if _is_version_3() else {})
+        expected = [(labels_of(alert) | cluster, minutes) for alert, minutes in fires.items() for cluster in clusters]
         tests = firing_exactly(expected, self.end, self.step)
         for expr, value in self.gives.items():
             rounded = [{"labels": selector("", cluster), "value": value} for cluster in clusters if value is not None]

@@ -72,7 +72,9 @@ def _sample(handle: Handle, instance: int | None) -> Any:
 def _between(earlier: Any, later: Any) -> Activity:
     # A driver that does not know one of the media metrics may refuse the whole request.
     for metrics in (_METRICS, _METRICS[:2]):
-        request = pynvml.c_nvmlGpmMetricsGet_t(pynvml.NVML_GPM_METRICS_GET_VERSION, len(metrics), earlier, later)
+        request = pynvml.c_nvmlGpmMetricsGet_t()  # older versions of pynvml take no arguments here
+        request.version, request.numMetrics = pynvml.NVML_GPM_METRICS_GET_VERSION, len(metrics)
+        request.sample1, request.sample2 = earlier, later
         for slot, metric in zip(request.metrics, metrics, strict=False):
             slot.metricId = metric
         if optional(pynvml.nvmlGpmMetricsGet, request):

@@ -29,9 +29,8 @@ class _Reader:
         self.steps = min(math.ceil(length / 60), _MOST_POINTS)
 
     def series(self, metric: m.Metric, window: float, *matchers: str) -> str:
-        return (
-            f"{metric.name}{{{','.join(filter(None, (self._matchers, *matchers)))}}}[{max(round(window * 1000), 1)}ms]"
-        )
+        """One millisecond longer, since Prometheus 3 leaves out a sample that lies exactly at the start."""
+        return f"{metric.name}{{{','.join(filter(None, (self._matchers, *matchers)))}}}[{round(window * 1000) + 1}ms]"
 
     def over_time(self, expression: Callable[[float], str], steps: int) -> list[tuple[_Labels, _Points]]:
         """At the start, and at the end of each step. `expression` is given a step's length."""
