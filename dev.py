@@ -5,6 +5,7 @@ python3 dev.py demo [flags]      the demo (needs only Python)
 python3 dev.py test [args]       the tests; arguments go to pytest
 python3 dev.py hardware [flags]  known loads on an unused NVIDIA GPU, against our states and nvidia-smi
 python3 dev.py versions [names]  the tests on the oldest and newest Kubernetes, Prometheus, Python and libraries
+python3 dev.py benchmark [names] speed, memory and series, against their targets
 python3 dev.py lint              ruff, mypy and the layering check
 python3 dev.py generate          rewrite the rules, the dashboards and the reference pages from their sources
 """
@@ -54,12 +55,13 @@ def main() -> None:
             [".venv/bin/lint-imports"],
         ],
         "versions": [["-m", "scripts.versions", *arguments]],
+        "benchmark": [["-m", "benchmarks", *arguments]],
         "generate": [["-m", "scripts.generate"]],
     }.get(command)
     if steps is None:
         print(__doc__, file=sys.stderr)
         sys.exit(0 if command in ("-h", "--help") else 2)
-    fetches = command in ("test", "generate", "versions")
+    fetches = command in ("test", "generate", "versions", "benchmark")
     with subprocess.Popen([sys.executable, "-m", "scripts.fetch_tools"], cwd=ROOT) if fetches else nullcontext():
         install("" if command in ("demo", "hardware") else "[dev]")
     if command != "demo":

@@ -111,13 +111,13 @@ class ContainerKind(StrEnum):
     APP = "app"
 
 
-class Exit(Struct, frozen=True):
+class Exit(Struct, frozen=True, gc=False):
     code: int
     started: float | None
     finished: float | None
 
 
-class Container(Struct, frozen=True):
+class Container(Struct, frozen=True, gc=False):
     name: str
     kind: ContainerKind
     requests: Amounts
@@ -200,7 +200,7 @@ class ClaimRef(Struct, frozen=True):
     template: str = ""
 
 
-class Pod(Struct, frozen=True):
+class Pod(Struct, frozen=True, gc=False):
     namespace: str
     name: str
     uid: str
@@ -252,7 +252,7 @@ class Node(Struct, frozen=True):
     capacity: Amounts
     allocatable: Amounts
     heartbeat: float | None = None
-    shared: Amounts = {}  # reserved by DRA claims that several pods share, so that no one pod's leaving frees them
+    shared: Amounts = {}  # reserved beside its listed pods: by shared DRA claims, or by pods that are only counted
 
 
 class Namespace(Struct, frozen=True):

@@ -101,7 +101,7 @@ def world(plane, monitoring_programs, nvml_library, tmp_path_factory):
         )
         neighbour = stack.enter_context(Server("127.0.0.1", 0))
         stack.callback(neighbour.shutdown)
-        neighbour.publish(NEIGHBOURS, ready=True)
+        neighbour.publish([NEIGHBOURS], ready=True)
         webhook = stack.enter_context(Webhook())
         stack.callback(webhook.shutdown)
         job = scrape_config(plane, monitor)

@@ -152,7 +152,7 @@ def exporter(bench):
             for labels, fields in rows:
                 text = ",".join(f'{name}="{value}"' for name, value in (card | labels).items())
                 lines += [f"DCGM_FI_{name}{{{text}}} {value}" for name, value in fields.items()]
-            server.publish("\n".join([*lines, ""]).encode(), ready=True)
+            server.publish(["\n".join([*lines, ""]).encode()], ready=True)
 
         bench.flags = {"dcgm-url": server.url}
         yield publish
@@ -227,7 +227,7 @@ def test_when_dcgm_exporter_goes_quiet_its_last_word_is_not_kept(bench, driver, 
 def test_a_wrong_dcgm_url_is_named_without_its_password(monkeypatch, body, problem):
     monkeypatch.setattr(dcgm, "MAX_MIB", 1)
     with Server("127.0.0.1", 0) as server:
-        server.publish(body, ready=True)
+        server.publish([body], ready=True)
         url = server.url if body else f"http://127.0.0.1:{free_port()}"
         reading = dcgm.Dcgm(url.replace("//", "//me:secret@"), 10).read([])
         server.shutdown()

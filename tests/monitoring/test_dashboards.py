@@ -5,6 +5,7 @@ from functools import cache, partial
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from gpu_ledger.demo.play import Play
 from gpu_ledger.metrics import catalogue as m
@@ -311,7 +312,7 @@ def test_a_pod_with_one_busy_gpu_of_two_is_active(monitoring_programs, grafana, 
             yield sample
             if label(sample, "pod") == "transcoder-0" and sample.metric in (m.POD_STATE, m.POD_ALLOCATED):
                 swaps = {"0000:04:00.0": "0000:05:00.0", "active": "idle_empty"}
-                yield sample._replace(labels=tuple(swaps.get(text, text) for text in sample.labels))
+                yield replace(sample, labels=tuple(swaps.get(text, text) for text in sample.labels))
 
     for history in started(tmp_path):
         history.scraped([(END, {}, with_an_idle_twin(demo()[-1][1]))])

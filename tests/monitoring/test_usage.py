@@ -44,7 +44,7 @@ def world(monitoring_programs, tmp_path_factory):
     items = [node("a", {NVIDIA: 3}), parked, busy, waiter(gpus=2)]
     (folder / "dump.json").write_text(json.dumps(items))
     with Server("127.0.0.1", 0) as agents, Programs(folder) as programs:
-        agents.publish("\n".join([*samples, ""]).encode(), ready=True)
+        agents.publish(["\n".join([*samples, ""]).encode()], ready=True)
         prometheus = Prometheus(programs, [agents.url.removeprefix("http://")])
         yield SimpleNamespace(url=prometheus.url, dump=f"--from={folder}/dump.json", items=items)
         agents.shutdown()

@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from functools import cache
 from typing import NamedTuple
 
+from msgspec.structs import astuple
+
 from gpu_ledger.analysis.cluster import ClusterReport, analyse_cluster
 from gpu_ledger.analysis.node import NodeReport, analyse_node
 from gpu_ledger.demo import objects
@@ -198,7 +200,7 @@ def scraped():
                         health_samples("cluster", "", [Health("kubernetes", True, None)]),
                     )
                 if minute % SCRAPE == 0 and minute not in SCRAPE_GAPS:
-                    for metric, labels, value, tags in (sample for some in samples for sample in some):
+                    for metric, labels, value, tags in (astuple(sample) for some in samples for sample in some):
                         if value is not None and metric.type != "histogram":
                             series[metric, labels, tags, instance][minute] = float(value)
     return {

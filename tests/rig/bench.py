@@ -8,7 +8,6 @@ import pytest
 
 from gpu_ledger.cli.node import gpu_source, nvml_source
 from gpu_ledger.cli.settings import resolve
-from gpu_ledger.metrics.exposition import render
 from gpu_ledger.model import Health
 from gpu_ledger.roles import NodeRole
 from gpu_ledger.sources import procfs
@@ -61,7 +60,7 @@ class Bench:
             samples = self._role.step()
             self.gpus = round((self._booked() - before) / 10, 6)
             assert self.gpus == len(self._role.report.inventory.cards)
-        return Metrics(render(samples).decode())
+        return Metrics.of(samples)
 
     def ledger(self):
         """GPUs by state over the next reading."""

@@ -14,8 +14,9 @@ from tests.rig.programs import eventually, free_port
 
 
 class ControlPlane:
-    def __init__(self, programs, gates=""):
-        self._programs = programs
+    def __init__(self, programs, gates="", fill=None):
+        """`fill` is given etcd's URL, to write objects there before the API server starts."""
+        self._programs, self._filled = programs, bool(fill)
         self._gates = f"--feature-gates={gates}"
         version = subprocess.check_output([find("kube-apiserver"), "--version"], text=True)
         self._minor = int(version.split(".")[1])
@@ -34,14 +35,18 @@ class ControlPlane:
             "etcd",
             "etcd",
             "--unsafe-no-fsync",
+            f"--quota-backend-bytes={2**33}",
             f"--listen-client-urls={self._etcd}",
             f"--advertise-client-urls={self._etcd}",
             f"--listen-peer-urls=http://127.0.0.1:{free_port()}",
         )
+        if fill:
+            eventually(lambda: urllib.request.urlopen(f"{self._etcd}/health", timeout=5).read())
+            fill(self._etcd)
         self.start_api_server()
         shared = (f"--kubeconfig={self.admin}", "--leader-elect=false", "--bind-address=127.0.0.1", self._gates)
         shared += ("--port=0",) * self._legacy
-        programs.start(
+        self.scheduler = programs.start(
             "scheduler",
             "kube-scheduler",
             *shared,
@@ -49,7 +54,12 @@ class ControlPlane:
             "--authorization-always-allow-paths=/metrics/resources",
             "--kube-api-qps=500",
         )
-        programs.start(
+        self._namespaces = set()
+        if not fill:  # they would remove its pods, whose owners do not exist
+            self._start_controllers(shared)
+
+    def _start_controllers(self, shared):
+        self._programs.start(
             "controllers",
             "kube-controller-manager",
             *shared,
@@ -60,7 +70,6 @@ class ControlPlane:
             + ",resource-claim-controller" * (self._minor >= 34)
             + ",serviceaccount-token" * self._legacy,
         )
-        self._namespaces = set()
         self.namespace("default")
 
     def start_api_server(self, *flags):
@@ -86,7 +95,7 @@ class ControlPlane:
             *["--insecure-port=0"] * self._legacy,
             *flags,
         )
-        eventually(lambda: self.open("GET", "/readyz").read() == b"ok", 90)
+        eventually(lambda: self.open("GET", "/readyz").read() == b"ok", 600 if self._filled else 90)
 
     def kubeconfig(self, name, server=None, **user):
         cluster = {"server": server} if server else {"server": self.url, "certificate-authority": str(self.ca)}
@@ -176,7 +185,7 @@ class ControlPlane:
         context = ssl.create_default_context()
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # its certificate lives only in its memory
         url = f"https://127.0.0.1:{self._scheduler_port}/metrics/resources"
-        with urllib.request.urlopen(url, timeout=30, context=context) as response:
+        with urllib.request.urlopen(url, timeout=120, context=context) as response:
             return response.read().decode()
 
 

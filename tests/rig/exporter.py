@@ -12,6 +12,7 @@ import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from gpu_ledger.metrics.exposition import render
 from tests.rig.programs import eventually
 
 
@@ -19,6 +20,10 @@ class Metrics:
     def __init__(self, text):
         self.text = text
         self.samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+
+    @classmethod
+    def of(cls, samples):
+        return cls(b"".join(render(samples)).decode())
 
     def find(self, name, **labels):
         return [s for s in self.samples if s.name == f"gpuledger_{name}" and labels.items() <= s.labels.items()]

@@ -4,6 +4,8 @@ import struct
 import urllib.request
 from collections import defaultdict
 
+from msgspec.structs import astuple
+
 from gpu_ledger.analysis.quantity import duration
 
 _STALE = struct.pack("<Q", 0x7FF0000000000002)
@@ -55,7 +57,7 @@ class History:
         """Each scrape is a time, the target's labels and its samples."""
         series = defaultdict(dict)
         for moment, target, samples in scrapes:
-            for metric, labels, value, tags in samples:
+            for metric, labels, value, tags in map(astuple, samples):
                 if value is not None and metric.type != "histogram":
                     series[metric, labels, (*tags, *target.items())][moment] = float(value)
         self.write(

@@ -12,7 +12,6 @@ from gpu_ledger.analysis.survey import Survey
 from gpu_ledger.demo import objects
 from gpu_ledger.demo.objects import NVIDIA
 from gpu_ledger.metrics.collect import cluster_samples, node_samples
-from gpu_ledger.metrics.exposition import render
 from gpu_ledger.model import (
     HOST,
     Allocations,
@@ -90,7 +89,7 @@ class ClusterRole:
         self.report = analyse_cluster(
             self.report, cluster_of(items, **options), RESOURCES, self.now, seconds, Durations(), self.carried
         )
-        return Metrics(render(cluster_samples(self.report)).decode())
+        return Metrics.of(cluster_samples(self.report))
 
 
 def cluster_metrics(*items, **options):
@@ -187,4 +186,4 @@ class Agent:
     def after(self, seconds=10):
         for _ in range(seconds // 10):
             self.step(10)
-        return Metrics(render(node_samples("a", self.report)).decode())
+        return Metrics.of(node_samples("a", self.report))

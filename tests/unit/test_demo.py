@@ -11,7 +11,6 @@ import pytest
 
 from gpu_ledger.demo.play import Play
 from gpu_ledger.metrics.catalogue import CATALOGUE
-from gpu_ledger.metrics.exposition import render
 from tests.rig.exporter import Exporter, Metrics, run
 from tests.rig.programs import eventually
 from tests.rig.simulation import NOW
@@ -23,7 +22,7 @@ def played(seconds):
     for moment in range(0, seconds + 1, 50):
         clock.monotonic = lambda moment=moment: moment
         samples = play.step()
-    return Metrics(render(samples).decode())
+    return Metrics.of(samples)
 
 
 def test_the_exposition_is_as_reviewed(tmp_path):

@@ -21,7 +21,7 @@ BODY = b"gpuledger_pod_idle_seconds 9000\n"
 @contextmanager
 def serving(body=BODY, page=bytes, **options):
     with listener.Server("127.0.0.1", 0, **options) as server:
-        server.publish(body, page, ready=True)
+        server.publish([body], page, ready=True)
         yield server
         server.shutdown()
 

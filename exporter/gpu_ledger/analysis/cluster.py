@@ -2,20 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
 
 from msgspec import Struct
 
+from gpu_ledger.analysis.books import Books, Request
 from gpu_ledger.analysis.causes import cause_of, holders_matter
 from gpu_ledger.analysis.demand import Demand, Demands
 from gpu_ledger.analysis.dra.cluster import Claims
 from gpu_ledger.analysis.fit import Fleet
-from gpu_ledger.analysis.hardware import model_of
-from gpu_ledger.analysis.lifecycle import stuck
 from gpu_ledger.analysis.owners import tags_of, with_owners
 from gpu_ledger.analysis.rejections import Rejections, rejections
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.analysis.shortfall import nearest_to_fitting
-from gpu_ledger.analysis.system_pods import Trouble, plugin_troubles
 from gpu_ledger.analysis.tally import Tally, count
 from gpu_ledger.analysis.verdicts import Verdicts, judge
 from gpu_ledger.analysis.waits import (
@@ -26,14 +25,7 @@ from gpu_ledger.analysis.waits import (
     advance_workload_clocks,
     waited,
 )
-from gpu_ledger.model import Cause, Cluster, Durations, Pod, Queued, Tags, Verdict
-
-
-class Request(Struct, frozen=True):
-    pod: Pod
-    resource: str
-    units: float
-    stuck: Verdict | None
+from gpu_ledger.model import Cause, Cluster, Durations, Pod, Queued, Tags
 
 
 class Waiting(Struct, frozen=True):
@@ -41,14 +33,6 @@ class Waiting(Struct, frozen=True):
     resource: str
     cause: Cause
     seconds: float
-
-
-class Supply(Struct, frozen=True):
-    node: str
-    resource: str
-    capacity: int
-    allocatable: int
-    reserved: int
 
 
 class Shortfall(Struct, frozen=True):
@@ -59,20 +43,23 @@ class Shortfall(Struct, frozen=True):
 
 
 class ClusterReport(Struct, frozen=True):
-    requests: tuple[Request, ...] = ()
+    books: Books = Books()
+    unbound: tuple[Request, ...] = ()
     waiting: tuple[Waiting, ...] = ()
     workload_waits: Mapping[WorkloadKey, float] = {}
     queued: tuple[Queued, ...] = ()
-    supplies: tuple[Supply, ...] = ()
     shortfalls: tuple[Shortfall, ...] = ()
     rejected: tuple[Rejections, ...] = ()
-    troubles: tuple[Trouble, ...] = ()
     namespace_tags: Mapping[str, Tags] = {}
     tally: Tally = Tally()
     verdicts: Verdicts = Verdicts()
     wait_target: float | None = None
     pod_clocks: Mapping[str, PodClock] = {}  # by UID
     workload_clocks: Mapping[WorkloadKey, WorkloadClock] = {}
+
+    @property
+    def requests(self) -> Iterator[Request]:
+        return chain(self.unbound, chain.from_iterable(book.requests for book in self.books.by_node.values()))
 
 
 def analyse_cluster(
@@ -87,7 +74,8 @@ def analyse_cluster(
     """`carried` has the keys of the labels to carry along."""
     claims = Claims(cluster, resources, now, durations)
     cluster, resources = with_owners(claims.cluster, carried), claims.resources
-    demands = Demands(cluster, resources, now, durations)
+    books = last.books.updated(cluster, resources, now, durations)
+    demands = Demands(cluster, resources, now, durations, [book.room for book in books.by_node.values() if book.room])
     waiting: list[Waiting] = []
     blocked: list[tuple[Demand, Waiting]] = []
     pod_clocks = {}
@@ -101,41 +89,37 @@ def analyse_cluster(
             if cluster.complete and holders_matter(demand, cause):
                 blocked.append((demand, min(waiting[-len(demand.pods) :], key=_oldest_first)))
 
-    asking = [pod for pod in cluster.pods if pod.gpus]
-    seen = [*cluster.departed, *asking]  # a pod in both is further along in the first
     longest = _longest_waits(waiting)
-    bound = (pod for pod in seen if pod.node)
+    bound = [pod for pod in (*cluster.departed, *cluster.pods) if pod.node and pod.gpus]
     workload_clocks = advance_workload_clocks(last.workload_clocks, longest, bound, now, durations.replacement_gap)
 
     queued = tuple(demands.queued_without_pods(cluster))
-    supplies = tuple(_supplies(demands.fleet, resources))
     around = {found.name: tags_of(carried, found.labels) for found in cluster.namespaces}
     untagged = tags_of(carried)
     waits = [((w.pod.namespace, w.resource, w.cause, w.pod.tags), w.pod.units(w.resource), w.seconds) for w in waiting]
     for work in queued:
         tags = around.get(work.namespace, untagged)
         waits += [((work.namespace, name, Cause.QUEUED, tags), units, elapsed) for name, units in work.gpus.items()]
-    places = ((supply.node, supply.resource) for supply in supplies)
-    known = {pod.key for pod in asking if not pod.node}
-    misspelt = (pod for demand in demands.groups for pod in demand.pods if pod.key not in known)
-    troubles = tuple(plugin_troubles(demands.fleet.rooms, resources, now, offers_known=cluster.dra.current))
-    tally = count(last.tally, seen, last.pod_clocks, waits, places, elapsed, durations.counter_retention)
+
+    # The demands have those with a misspelt resource too, and not those that are being deleted.
+    unbound = {pod.uid: pod for pod in cluster.pods if not pod.node and pod.gpus and not pod.finished}
+    unbound |= {pod.uid: pod for demand in demands.groups for pod in demand.pods}
+    model = _models(books, demands)
+    asked = {(pod.namespace, name, model(pod), pod.tags) for pod in unbound.values() for name in pod.gpus}
+    asked.update(*(book.asked for book in books.by_node.values()))
+    arrivals, places = books.arrivals(last.books, cluster.departed), {key[:2] for key in asked}
+    retention = durations.counter_retention
+    tally = count(last.tally, books.by_node.values(), arrivals, places, last.pod_clocks, waits, elapsed, retention)
     unqueued = ((wait.pod, wait.seconds) for wait in waiting if wait.cause is not Cause.QUEUED)
-    verdicts = judge(last.verdicts, asking, unqueued, tally.just_bound, _models(demands), elapsed, durations)
+    verdicts = judge(last.verdicts, asked, unbound.keys(), unqueued, tally.just_bound, model, elapsed, durations)
     return ClusterReport(
-        requests=tuple(
-            Request(pod, resource, pod.units(resource), stuck(pod, resource, now, durations) if pod.node else None)
-            for pod in (*asking, *misspelt)
-            if not pod.finished
-            for resource in pod.gpus
-        ),
+        books=books,
+        unbound=tuple(Request(pod, name, pod.units(name)) for pod in unbound.values() for name in pod.gpus),
         waiting=tuple(waiting),
         workload_waits={key: max(now - workload_clocks[key].since, 0) for key in longest},
         queued=queued,
-        supplies=supplies,
         shortfalls=_shortfalls(blocked),
-        rejected=tuple(rejections(asking)),
-        troubles=troubles,
+        rejected=tuple(rejections(pod for pod in cluster.pods if pod.failure)),
         namespace_tags={name: tags for name, tags in around.items() if any(value for _, value in tags)},
         tally=tally,
         verdicts=verdicts,
@@ -145,9 +129,9 @@ def analyse_cluster(
     )
 
 
-def _models(demands: Demands) -> Callable[[Pod], str]:
+def _models(books: Books, demands: Demands) -> Callable[[Pod], str]:
     """By its node's labels or, while it waits, by those of all the nodes that it could run on."""
-    of_node = {room.node.name: model_of(room.node) for room in demands.fleet.rooms}
+    of_node = {name: book.model for name, book in books.by_node.items()}
     of_pod = {pod.uid: model for demand in demands.groups for model in [demand.model] for pod in demand.pods}
     return lambda pod: of_node.get(pod.node, "") if pod.node else of_pod.get(pod.uid, "")
 
@@ -176,10 +160,3 @@ def _shortfalls(blocked: Sequence[tuple[Demand, Waiting]]) -> tuple[Shortfall, .
 
 def _oldest_first(waiting: Waiting) -> tuple[float, str, str]:
     return -waiting.seconds, waiting.pod.namespace, waiting.pod.name
-
-
-def _supplies(fleet: Fleet, resources: GpuResources) -> Iterator[Supply]:
-    for room in fleet.rooms:
-        for name in room.gpu_resources(resources):
-            amounts = (source.get(name, 0) for source in (room.node.capacity, room.node.allocatable, room.reserved))
-            yield Supply(room.node.name, name, *amounts)

@@ -1,7 +1,9 @@
 """Counter series that are dropped once they have stood still for a while."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
+
+from msgspec import Struct
 
 LONGEST_WATCHED_STEP = 60.0
 """A longer time between two readings means that the process was paused, and saw nothing."""
@@ -9,7 +11,7 @@ LONGEST_WATCHED_STEP = 60.0
 _Key = TypeVar("_Key")
 
 
-class Total(NamedTuple):
+class Total(Struct, frozen=True, gc=False):
     value: float = 0
     unmoved_for: float = 0
 
@@ -18,9 +20,9 @@ def add(
     totals: Mapping[_Key, Total], amounts: Mapping[_Key, float], elapsed: float, retention: float
 ) -> dict[_Key, Total]:
     """An amount of 0 starts a series, or keeps it."""
-    kept = {
-        key: Total(total.value, total.unmoved_for + elapsed)
-        for key, total in totals.items()
-        if total.unmoved_for + elapsed < retention
-    }
-    return kept | {key: Total(totals.get(key, Total()).value + amount) for key, amount in amounts.items()}
+    nothing = Total()
+    added = {key: Total(totals.get(key, nothing).value + amount) for key, amount in amounts.items()}
+    for key, total in totals.items():
+        if key not in added and total.unmoved_for + elapsed < retention:
+            added[key] = Total(total.value, total.unmoved_for + elapsed)
+    return added

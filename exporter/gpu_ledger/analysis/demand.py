@@ -1,7 +1,8 @@
 """Who is waiting for GPUs, in groups that share one answer."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import lru_cache
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -40,8 +41,16 @@ class Demand(Struct, frozen=True):
 
 
 class Demands:
-    def __init__(self, cluster: Cluster, resources: GpuResources, now: float, durations: Durations) -> None:
-        self.fleet = fit.Fleet(fit.rooms(cluster), resources)
+    def __init__(
+        self,
+        cluster: Cluster,
+        resources: GpuResources,
+        now: float,
+        durations: Durations,
+        rooms: Sequence[fit.Room] = (),
+    ) -> None:
+        """`rooms` are the cluster's, where they are known already."""
+        self.fleet = fit.Fleet(rooms or fit.rooms(cluster), resources)
         self._resources = resources
         self._index = NodeIndex([room.node for room in self.fleet.rooms])
         unscheduled = [(p, p.scheduling) for p in cluster.pods if p.scheduling and not p.finished and not p.deadline]
@@ -55,7 +64,7 @@ class Demands:
             pod = pod if pod.gpus else _with_misspelt_gpus(pod, on_nodes)
             if pod.gpus:
                 scale_up = scale_ups.get(pod.uid)
-                told = _cited(scheduling), scale_up and scale_up.coming
+                told = _cited(scheduling.message), scale_up and scale_up.coming
                 alike[
                     frozenset(pod.requests.items()), frozenset(pod.gpus.items()), replace(scheduling, message=""), told
                 ].append(pod)
@@ -65,7 +74,9 @@ class Demands:
         scheduling = pods[0].scheduling
         assert scheduling
         fleet = self.fleet if scheduling.nominated else self._fleet_for(scheduling.priority)
-        return Demand(pods, scheduling, _cited(scheduling), scale_up, fleet, self._index.reach(scheduling.placement))
+        return Demand(
+            pods, scheduling, _cited(scheduling.message), scale_up, fleet, self._index.reach(scheduling.placement)
+        )
 
     def _fleet_for(self, priority: int) -> fit.Fleet:
         """The scheduler keeps room for a nominated pod, against all pods that do not outrank it."""
@@ -85,8 +96,9 @@ class Demands:
         return (queued for queued in cluster.queued if (queued.namespace, queued.workload) not in owners)
 
 
-def _cited(scheduling: Scheduling) -> frozenset[Topic]:
-    return frozenset(remark.topic for remark in remarks(scheduling.message))
+@lru_cache(maxsize=8192)
+def _cited(message: str) -> frozenset[Topic]:
+    return frozenset(remark.topic for remark in remarks(message))
 
 
 def _latest_scale_ups(cluster: Cluster, since: float) -> Mapping[str, ScaleUp]:

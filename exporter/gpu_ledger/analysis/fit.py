@@ -58,7 +58,11 @@ def rooms(cluster: Cluster) -> list[Room]:
         if pod.node and not pod.finished:
             bound[pod.node].append(pod)
     nodes = sorted(cluster.nodes, key=lambda node: node.name)
-    return [Room(node, tuple(bound[node.name]), _add(dict(node.shared), bound[node.name])) for node in nodes]
+    return [room_of(node, bound[node.name]) for node in nodes]
+
+
+def room_of(node: Node, pods: Sequence[Pod]) -> Room:
+    return Room(node, tuple(pods), _add(dict(node.shared), pods))
 
 
 def lacking(pod: Pod, room: Room) -> Amounts:

@@ -102,6 +102,19 @@ def stuck(pod: Pod, resource: str, now: float, durations: Durations) -> Verdict 
     return min(wasting, key=lambda verdict: list(State).index(verdict.state), default=None)
 
 
+def settled(pod: Pod) -> bool:
+    """Whether it cannot be stuck, or become so, without a change to its status."""
+    return pod.deadline is None and all(
+        not may_be_failing(c)
+        and (c.running and c.ready if c.kind is not ContainerKind.INIT else _out_of_the_way(c, pod))
+        for c in pod.containers
+    )
+
+
+def _out_of_the_way(init: Container, pod: Pod) -> bool:
+    return done(init) and pod.gpus.keys().isdisjoint(init.requests)
+
+
 def may_be_failing(container: Container) -> bool:
     return container.waiting_reason in _FAILING_REASONS or container.restarts >= _LOOP_RESTARTS
 

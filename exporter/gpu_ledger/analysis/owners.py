@@ -10,6 +10,7 @@ from gpu_ledger.analysis.quantity import duration
 from gpu_ledger.model import Cluster, Namespace, Pod, Tags
 
 ALLOWANCE = "gpu-ledger/idle-allowance"
+_NOWHERE = Namespace("")
 _NEVER = ("never", "off", "none", "forever", "infinite", "unlimited", "inf", "+inf")
 
 
@@ -37,11 +38,15 @@ def with_owners(cluster: Cluster, carried: Sequence[str]) -> Cluster:
     if not carried and all(found.allowance is None for found in cluster.namespaces):
         return cluster
 
+    known: dict[tuple[str, int], Tags] = {}  # pods with the same labels usually share them
+
     def settled(pod: Pod) -> Pod:
         if not (pod.gpus or pod.scheduling):
             return pod
-        around = namespaces.get(pod.namespace) or Namespace("")
+        around = namespaces.get(pod.namespace) or _NOWHERE
+        if (key := (pod.namespace, id(pod.labels))) not in known:
+            known[key] = tags_of(carried, pod.labels, around.labels)
         allowance = around.allowance if pod.allowance is None else pod.allowance
-        return replace(pod, tags=tags_of(carried, pod.labels, around.labels), allowance=allowance)
+        return replace(pod, tags=known[key], allowance=allowance) if carried or allowance is not pod.allowance else pod
 
     return replace(cluster, pods=tuple(map(settled, cluster.pods)), departed=tuple(map(settled, cluster.departed)))

@@ -31,9 +31,16 @@ class GpuResources:
         self._extra, self._ignored = tuple(extra), tuple(ignored)
         self._ignored_pattern = re.compile("|".join(map(translate, (*_BY_EXTENDER, *self._ignored))))
         self._pattern = re.compile("|".join(translate(pattern) for pattern in (*_EXTENDED, *_DRA, *self._extra)))
+        self._is_gpu = lru_cache(maxsize=1024)(lambda name: self._pattern.match(name) is not None)
 
     def __contains__(self, name: str) -> bool:
-        return self._pattern.match(name) is not None
+        return self._is_gpu(name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, GpuResources) and (self._extra, self._ignored) == (other._extra, other._ignored)
+
+    def __hash__(self) -> int:
+        return hash((self._extra, self._ignored))
 
     def is_ignored(self, name: str) -> bool:
         """Whether pods ask for it, and it is not counted against a node."""

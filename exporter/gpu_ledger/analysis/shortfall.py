@@ -7,10 +7,11 @@ counts as enough only if every set of holders with that many units frees enough.
 import sys
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import accumulate
 
-from gpu_ledger.analysis.bitsets import Bits, Levels, by_key, members
+from gpu_ledger.analysis.bitsets import Bits, Levels, by_key, lowest, members
 from gpu_ledger.analysis.demand import Demand
 from gpu_ledger.analysis.fit import Room, footprint
 
@@ -34,29 +35,33 @@ def nearest_to_fitting(demands: Sequence[Demand], resource: str) -> Iterator[tup
 
 
 def _shortfall(room: Room, resource: str, candidates: Bits, needs: Mapping[str, Levels]) -> tuple[int, int] | None:
-    holders = [(pod.requests[resource], footprint(pod)) for pod in room.pods if resource in pod.requests]
+    holders = [pod for pod in room.pods if resource in pod.requests]
     if not holders:
         return None
+    free = {name: room.free(name) for name in needs}
+    short = [name for name, levels in needs.items() if candidates & levels.at_least(max(free[name], 0) + 1)]
     freed = {
-        name: _least_freed((units, frees.get(name, 0)) for units, frees in holders)
-        for name in needs.keys() - {resource}
+        name: _least_freed(tuple(sorted([(pod.requests[resource], footprint(pod).get(name, 0)) for pod in holders])))
+        for name in short
+        if name != resource
     }
     freed[resource] = lambda units: units
 
     def let_in(units: int) -> Bits:
         fitting = candidates
-        for name, levels in needs.items():
-            fitting &= ~levels.at_least(max(room.free(name) + freed[name](units), 0) + 1)
+        for name in short:
+            fitting &= ~needs[name].at_least(max(free[name] + freed[name](units), 0) + 1)
         return fitting
 
-    held = sum(units for units, _ in holders)
+    held = sum([pod.requests[resource] for pod in holders])
     if not let_in(held):
         return None
     fewest = bisect_left(range(min(held, sys.maxsize)), True, lo=1, key=lambda units: bool(let_in(units)))
-    return fewest, next(members(let_in(fewest)))
+    return fewest, lowest(let_in(fewest))
 
 
-def _least_freed(holders: Iterable[tuple[int, int]]) -> Callable[[int], int]:
+@lru_cache(maxsize=8192)
+def _least_freed(holders: tuple[tuple[int, int], ...]) -> Callable[[int], int]:
     """From each holder's units and amount: the least that is freed when holders with at least so many units leave."""
     by_size: defaultdict[int, list[int]] = defaultdict(list)
     for units, amount in holders:

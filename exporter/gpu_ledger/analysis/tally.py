@@ -1,10 +1,11 @@
 """The cluster role's counters: waiting, holding, bindings and rejections."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
+from gpu_ledger.analysis.books import Arrival, Book
 from gpu_ledger.analysis.counters import LONGEST_WATCHED_STEP, Total, add
 from gpu_ledger.analysis.rejections import rejected_for
 from gpu_ledger.analysis.waits import PodClock, time_to_schedule
@@ -24,20 +25,19 @@ class Tally(Struct, frozen=True):
     rejections: Mapping[Place, Total] = {}
     reserved: Mapping[tuple[str, str, Tags], Total] = {}  # unit-seconds by node and namespace
     just_bound: Sequence[tuple[Pod, float]] = ()  # since the last reading, with how long each took
-    # Whether each bound pod, by UID, had been rejected. None before the first reading: its pods are old news.
-    known: Mapping[str, bool] | None = None
 
 
 def count(
     last: Tally,
-    pods: Sequence[Pod],
+    books: Collection[Book],
+    arrivals: Iterable[Arrival],
+    asked: Iterable[tuple[str, str]],
     clocks: Mapping[str, PodClock],
     waits: Iterable[tuple[Wait, float, float]],
-    places: Iterable[Place],
     elapsed: float,
     retention: float,
 ) -> Tally:
-    """`pods` ask for GPUs, and include those just deleted. `waits` gives units, and the seconds waited so far.
+    """`asked` has namespaces and the resources that they ask for. `waits` gives units, and the seconds waited so far.
 
     increase() misses a counter's first value, so a series starts at 0 as soon as it could be needed.
     """
@@ -45,23 +45,16 @@ def count(
     for key, units, seconds in waits:
         waiting[key] += units * min(elapsed, seconds) if elapsed <= LONGEST_WATCHED_STEP else 0
 
-    asked = {(pod.namespace, resource) for pod in pods if not pod.finished for resource in pod.gpus}
     bindings = defaultdict(float, {(*key, bound): 0.0 for key in asked for bound in (*BUCKETS, SUM)})
-    rejections = defaultdict(float, dict.fromkeys(places, 0.0))
-    reserved: defaultdict[tuple[str, str, Tags], float] = defaultdict(float)
-    known, just_bound = {}, []
-    for pod in pods:
-        if not pod.node or pod.uid in known:
-            continue
+    rejections = defaultdict(float, {(s.node, s.resource): 0.0 for book in books for s in book.supplies})
+    watched = books if elapsed <= LONGEST_WATCHED_STEP else ()
+    reserved = {key: units * elapsed for book in watched for key, units in book.reserved.items()}
+    just_bound = []
+    for pod, before in arrivals:
         refused = rejected_for(pod)
-        known[pod.uid] = bool(refused)
-        if not pod.finished and elapsed <= LONGEST_WATCHED_STEP:
-            reserved[pod.node, pod.namespace, pod.tags] += sum(map(pod.units, pod.gpus)) * elapsed
-        if last.known is None:
-            continue
-        for resource in () if last.known.get(pod.uid) else refused:
+        for resource in () if before and rejected_for(before) else refused:
             rejections[pod.node, resource] += 1
-        if pod.uid not in last.known and (took := time_to_schedule(pod, clocks.get(pod.uid))) is not None:
+        if before is None and (took := time_to_schedule(pod, clocks.get(pod.uid))) is not None:
             just_bound += [] if refused else [(pod, took)]
             for resource in pod.gpus:
                 bindings[pod.namespace, resource, SUM] += took
@@ -74,5 +67,4 @@ def count(
         add(last.rejections, rejections, elapsed, retention),
         add(last.reserved, reserved, elapsed, retention),
         just_bound,
-        known,
     )

@@ -1,11 +1,12 @@
 """Whether each GPU pod was scheduled within the target. One that is still waiting past it has missed it already."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from gpu_ledger.analysis.books import Asked
 from gpu_ledger.analysis.counters import Total, add
 from gpu_ledger.model import Durations, Pod, Tags
 
@@ -25,24 +26,25 @@ class Verdicts(Struct, frozen=True):
 
 def judge(
     last: Verdicts,
-    asking: Iterable[Pod],
+    asked: Iterable[Asked],
+    unbound: Set[str],
     waits: Iterable[tuple[Pod, float]],
     bindings: Iterable[tuple[Pod, float]],
     model: Callable[[Pod], str],
     elapsed: float,
     durations: Durations,
 ) -> Verdicts:
-    """`waits` leave out time in a queue. A pod that is late at the first reading was counted before a restart."""
-    counts: defaultdict[VerdictKey, float] = defaultdict(float)
+    """`unbound` has UIDs, and `waits` leave out time in a queue.
+
+    A pod that is late at the first reading was counted before a restart.
+    """
+    counts = defaultdict(
+        float, {VerdictKey(*key[:3], verdict, key[3]): 0.0 for key in asked for verdict in ("met", "missed")}
+    )
 
     def count(pod: Pod, verdict: str, amount: int) -> None:
         counts[VerdictKey(pod.namespace, min(pod.gpus), model(pod), verdict, pod.tags)] += amount
 
-    unbound = set()
-    for pod in (pod for pod in asking if not pod.finished):
-        count(pod, "met", 0)
-        count(pod, "missed", 0)
-        unbound |= set() if pod.node else {pod.uid}
     known = last.late or frozenset()
     late = {pod.uid: pod for pod, seconds in waits if seconds > durations.wait_target}
     for uid in late.keys() - known if last.late is not None else ():

@@ -52,9 +52,10 @@ def advance_workload_clocks(
     gap: float,
 ) -> dict[WorkloadKey, WorkloadClock]:
     """A clock outlasts `gap` with no unschedulable pod, and starts again when one of the workload's pods is bound."""
-    bindings: dict[tuple[str, Workload], float] = {}
-    for pod in bound if last or longest_waits else ():
-        bindings[pod.namespace, pod.workload] = max(bindings.get((pod.namespace, pod.workload), 0), pod.since or 0)
+    bindings = {(key.namespace, key.workload): 0.0 for key in (*last, *longest_waits)}
+    for pod in bound if bindings else ():
+        if (owner := (pod.namespace, pod.workload)) in bindings and pod.since and pod.since > bindings[owner]:
+            bindings[owner] = pod.since
 
     clocks = {key: clock for key, clock in last.items() if now - clock.seen <= gap}
     for key, seconds in longest_waits.items():

@@ -21,7 +21,7 @@ def run(settings: Settings) -> int:
 def start(settings: Settings, stack: ExitStack) -> ClusterRole:
     client = Client(settings.kubeconfig, settings.context)
     client.connect()  # without credentials this role could never say anything, so stop now
-    watch = stack.enter_context(closing(ClusterWatch(client, settings.resources)))
+    watch = stack.enter_context(closing(ClusterWatch(client, settings.resources, carried=settings.carried)))
     watch.start(None if settings.once else settings.source_timeout)
     return ClusterRole(watch, settings.resources, settings.durations, time, settings.carried)
 

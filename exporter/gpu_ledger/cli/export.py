@@ -19,6 +19,8 @@ from gpu_ledger.server.listener import Server
 
 log = logging.getLogger(__name__)
 
+_LONGEST_REST = 10
+
 Start = Callable[[Settings, ExitStack], Role]
 """Makes a role, and leaves on the stack whatever must be closed."""
 
@@ -27,7 +29,7 @@ def export(settings: Settings, *starts: Start, announce: Callable[[str], None] |
     with ExitStack() as stack:
         if settings.once:
             roles = [start(settings, stack) for start in starts]
-            sys.stdout.buffer.write(_step(roles))
+            sys.stdout.buffer.writelines(_step(roles))
             sys.stdout.buffer.flush()
             return 0 if all(role.ready for role in roles) else 1
 
@@ -38,18 +40,19 @@ def export(settings: Settings, *starts: Start, announce: Callable[[str], None] |
             roles = [start(settings, stack) for start in starts]
             log.info("serving %s/metrics", server.url)
             while True:
-                began = time.monotonic()
+                began, worked = time.monotonic(), time.thread_time()
                 exposition, knowledge = _step(roles), pooled(role.knowledge for role in roles)
                 page = partial(knowledge.page, settings.resources, settings.durations, commands(settings))
                 server.publish(exposition, page, ready=all(role.ready for role in roles))
                 if announce:
                     announce(server.url)
                 interval = min(settings.interval, *(role.max_interval for role in roles))
-                # However slow a step is, leave the watches and the listener some time of their own.
-                time.sleep(max(began + interval - time.monotonic(), interval / 4))
+                # However large the cluster, steps take about a third of a core at most.
+                rest = min(2 * (time.thread_time() - worked), _LONGEST_REST)
+                time.sleep(max(began + interval - time.monotonic(), interval / 4, rest))
         except KeyboardInterrupt:
             return 0
 
 
-def _step(roles: Sequence[Role]) -> bytes:
+def _step(roles: Sequence[Role]) -> list[bytes]:
     return render(chain([build_sample()], *[role.step() for role in roles]))

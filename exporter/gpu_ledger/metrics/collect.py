@@ -4,7 +4,8 @@ import math
 import platform
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gpu_ledger import __version__
 from gpu_ledger.analysis.cluster import ClusterReport
@@ -16,7 +17,7 @@ from gpu_ledger.metrics import catalogue as m
 from gpu_ledger.model import Card, Health, Pod, Tags
 
 
-class Sample(NamedTuple):
+class Sample(Struct, frozen=True, gc=False):
     metric: m.Metric
     labels: tuple[str, ...]  # for a histogram, an empty `le` marks the sum
     value: float | None  # an unknown value gives no series
@@ -25,19 +26,20 @@ class Sample(NamedTuple):
 
 def cluster_samples(report: ClusterReport) -> Iterator[Sample]:
     for request in report.requests:
-        labels = _pod_labels(request.pod, request.resource)
-        yield Sample(m.POD_REQUESTED, (*labels, request.pod.phase), request.units)
-        if request.pod.portions and request.pod.node:
+        pod = request.pod
+        labels = _pod_labels(pod, request.resource)
+        yield Sample(m.POD_REQUESTED, (*labels, pod.phase), request.units)
+        if pod.portions and pod.node:
             yield Sample(m.POD_SHARED, labels, request.units)
-        if request.pod.allowance is not None:
-            unreadable = math.isnan(request.pod.allowance)
+        if pod.allowance is not None:
+            unreadable = math.isnan(pod.allowance)
             yield Sample(
                 m.POD_ALLOWANCE_UNREADABLE if unreadable else m.POD_ALLOWANCE,
                 labels,
-                1 if unreadable else request.pod.allowance,
+                1 if unreadable else pod.allowance,
             )
-        if request.pod.scheduling:
-            yield Sample(m.POD_PRIORITY, labels, request.pod.scheduling.priority)
+        if pod.scheduling:
+            yield Sample(m.POD_PRIORITY, labels, pod.scheduling.priority)
         if request.stuck:
             yield Sample(m.POD_STUCK, (*labels, request.stuck.state, request.stuck.reason), request.units)
     for waiting in report.waiting:
@@ -56,12 +58,13 @@ def cluster_samples(report: ClusterReport) -> Iterator[Sample]:
     yield Sample(m.WAIT_TARGET, (), report.wait_target)
     for verdict, total in report.verdicts.totals.items():
         yield Sample(m.WAIT_VERDICTS, verdict[:-1], total.value, verdict.tags)
-    for trouble in report.troubles:
+    books = report.books.by_node.values()
+    for trouble in (book.trouble for book in books if book.trouble):
         for vendor in trouble.unadvertised:
             yield Sample(m.NODE_NOT_ADVERTISED, (trouble.node, vendor), 1)
         for pod, _, reason in trouble.failing:
             yield Sample(m.SYSTEM_POD_FAILING, (trouble.node, pod.namespace, pod.name, reason), 1)
-    for supply in report.supplies:
+    for supply in (supply for book in books for supply in book.supplies):
         yield Sample(m.NODE_CAPACITY, (supply.node, supply.resource), supply.capacity)
         yield Sample(m.NODE_ALLOCATABLE, (supply.node, supply.resource), supply.allocatable)
         yield Sample(m.NODE_RESERVED, (supply.node, supply.resource), supply.reserved)
@@ -151,4 +154,4 @@ def build_sample() -> Sample:
 
 
 def _pod_labels(pod: Pod, resource: str) -> tuple[str, ...]:
-    return pod.namespace, pod.name, pod.node, resource, *pod.workload
+    return pod.namespace, pod.name, pod.node, resource, pod.workload.kind, pod.workload.name

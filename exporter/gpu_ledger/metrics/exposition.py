@@ -1,55 +1,67 @@
-"""Samples in Prometheus's text format, in a stable order."""
+"""Samples in Prometheus's text format. Its client library takes a second for 100,000 series, and each step has more."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import groupby
 
-from prometheus_client import generate_latest
-from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
-
-from gpu_ledger.metrics import catalogue
-from gpu_ledger.metrics.catalogue import CATALOGUE
+from gpu_ledger.metrics.catalogue import CATALOGUE, Metric
 from gpu_ledger.metrics.collect import Sample
 from gpu_ledger.model import Tags
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-_Series = list[tuple[tuple[str, ...], Tags, float]]
+_BATCH = 2000  # series, which are sorted among themselves
 
 
-class _Collector:
-    def __init__(self, samples: Iterable[Sample]) -> None:
-        self._series: defaultdict[str, _Series] = defaultdict(list)
-        for metric, labels, value, tags in samples:
-            if value is not None:
-                self._series[metric.name].append((labels, tags, round(float(value), 6)))
-
-    def collect(self) -> Iterator[Metric]:
-        for metric in CATALOGUE:
-            if series := sorted(self._series[metric.name]):
-                yield _histogram(metric, series) if metric.type == "histogram" else _plain(metric, series)
-
-
-def _plain(metric: catalogue.Metric, series: _Series) -> Metric:
-    kind = CounterMetricFamily if metric.type == "counter" else GaugeMetricFamily
-    family = kind(metric.name, metric.help, labels=metric.labels)
-    # Empty labels are written out: Prometheus would fill a missing one with the exporter's own.
-    for labels, tags, value in series:
-        family.add_sample(metric.name, dict((*zip(metric.labels, labels, strict=True), *tags)), value)
-    return family
+def render(samples: Iterable[Sample]) -> list[bytes]:
+    """In parts, since joining them would hold a large cluster's twice."""
+    waiting: defaultdict[str, list[Sample]] = defaultdict(list)
+    parts: defaultdict[str, list[bytes]] = defaultdict(list)
+    for sample in samples:
+        if sample.value is not None:
+            batch = waiting[sample.metric.name]
+            batch.append(sample)
+            if len(batch) == _BATCH and sample.metric.type != "histogram":
+                parts[sample.metric.name].append(_lines(sample.metric, batch).encode())
+                batch.clear()
+    rendered = []
+    for metric in (metric for metric in CATALOGUE if metric.name in waiting):
+        head, rest = f"# HELP {metric.name} {metric.help}\n# TYPE {metric.name} {metric.type}\n", waiting[metric.name]
+        last = "".join(_histogram(metric, rest)) if metric.type == "histogram" else _lines(metric, rest)
+        rendered += [head.encode(), *parts[metric.name], last.encode()]
+    return rendered
 
 
-def _histogram(metric: catalogue.Metric, series: _Series) -> Metric:
-    family = HistogramMetricFamily(metric.name, metric.help, labels=metric.labels[:-1])
-    for labels, parts in groupby(series, key=lambda part: part[0][:-1]):
-        values = {with_bound[-1]: value for with_bound, _, value in parts}
-        total = values.pop("")
-        # As 60.0, which Prometheus 2 and 3 store alike.
-        family.add_metric(
-            labels, [(str(float(le)).replace("inf", "+Inf"), values[le]) for le in sorted(values, key=float)], total
-        )
-    return family
+def _lines(metric: Metric, samples: Sequence[Sample]) -> str:
+    """Values that need escaping are rare, so a whole batch is written as it is, and then checked."""
+    form = _form(metric.name, metric.labels)
+    text = "".join(sorted([form % (*s.labels, _tags(s.tags) if s.tags else "", s.value) for s in samples]))
+    quotes = 2 * (len(metric.labels) * len(samples) + sum([len(sample.tags) for sample in samples]))
+    if "\\" in text or (text.count('"'), text.count("\n")) != (quotes, len(samples)):
+        text = "".join(sorted(form % (*map(_escaped, s.labels), _tags(s.tags), s.value) for s in samples))
+    return text.replace(" inf\n", " +Inf\n")
 
 
-def render(samples: Iterable[Sample]) -> bytes:
-    return generate_latest(_Collector(samples))
+def _histogram(metric: Metric, samples: Sequence[Sample]) -> Iterator[str]:
+    bucket, count, total = (_form(name, labels) for name, labels in metric.series().items())
+    in_order = sorted(samples, key=lambda sample: (sample.labels[:-1], float(sample.labels[-1] or "-1")))
+    for labels, (summed, *buckets) in groupby(in_order, key=lambda sample: tuple(map(_escaped, sample.labels[:-1]))):
+        for sample in buckets:  # as 60.0, which Prometheus 2 and 3 store alike
+            yield bucket % (*labels, str(float(sample.labels[-1])).replace("inf", "+Inf"), "", sample.value)
+        yield count % (*labels, "", buckets[-1].value) + total % (*labels, "", summed.value)
+
+
+@lru_cache(maxsize=256)
+def _form(name: str, labels: tuple[str, ...]) -> str:
+    """Empty labels are written out: Prometheus would fill a missing one with the exporter's own."""
+    return name + ("{" + ",".join(f'{label}="%s"' for label in labels) + "%s}" if labels else "%s") + " %.13g\n"
+
+
+@lru_cache(maxsize=4096)
+def _tags(tags: Tags) -> str:
+    return "".join(f',{name}="{_escaped(value)}"' for name, value in tags)
+
+
+def _escaped(value: str) -> str:
+    return value.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")

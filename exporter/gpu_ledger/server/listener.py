@@ -1,6 +1,5 @@
 """The routes. They serve the last published result, and so never wait for a source."""
 
-import gzip
 import logging
 import socket
 import socketserver
@@ -8,8 +7,8 @@ import ssl
 import sys
 import threading
 import time
-from collections.abc import Callable
-from functools import cached_property
+import zlib
+from collections.abc import Callable, Sequence
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
@@ -22,20 +21,27 @@ from gpu_ledger.server.guard import Reloaded, allows
 log = logging.getLogger(__name__)
 
 STALE_AFTER = 120.0
+_GZIP = 16 + zlib.MAX_WBITS
 _CHALLENGE = {"Content-Type": "text/plain", "WWW-Authenticate": 'Basic realm="gpu-ledger"'}
 _PAGE_HEADERS = {"Content-Type": "text/html; charset=utf-8", "Cache-Control": "no-store"}
 
 
 class _Result:
-    def __init__(self, exposition: bytes, page: Callable[[], bytes], ready: bool) -> None:
+    def __init__(self, exposition: Sequence[bytes], page: Callable[[], bytes], ready: bool) -> None:
         self.exposition = exposition
         self.page = page
         self.ready = ready
         self.published = time.monotonic()
+        self._compressing = threading.Lock()
+        self._compressed: Sequence[bytes] = ()
 
-    @cached_property
-    def compressed(self) -> bytes:
-        return gzip.compress(self.exposition, compresslevel=1)
+    def compressed(self) -> Sequence[bytes]:
+        """Once, however many ask at the same time."""
+        with self._compressing:
+            if not self._compressed:
+                packer = zlib.compressobj(1, wbits=_GZIP)
+                self._compressed = [*map(packer.compress, self.exposition), packer.flush()]
+            return self._compressed
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -49,7 +55,7 @@ class Server(socketserver.ThreadingTCPServer):
         """An empty host means every address, IPv6 included where there is any."""
         everywhere = not host and socket.has_dualstack_ipv6()
         self.address_family = socket.AF_INET6 if everywhere or ":" in host else socket.AF_INET
-        self.result = _Result(b"", bytes, ready=False)
+        self.result = _Result((), bytes, ready=False)
         self._tls, self.token = tls, token
         self.connections = Connections()
         self._drawing = threading.Lock()
@@ -65,7 +71,7 @@ class Server(socketserver.ThreadingTCPServer):
         host, port = self.socket.getsockname()[:2]
         return f"{'https' if self._tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
-    def publish(self, exposition: bytes, page: Callable[[], bytes] = bytes, *, ready: bool) -> None:
+    def publish(self, exposition: Sequence[bytes], page: Callable[[], bytes] = bytes, *, ready: bool) -> None:
         self.result = _Result(exposition, page, ready)
 
     def page(self) -> bytes:
@@ -103,6 +109,7 @@ class Server(socketserver.ThreadingTCPServer):
 class _Handler(BaseHTTPRequestHandler):
     server: Server
     timeout = 30
+    wbufsize = 2**16
 
     def do_GET(self) -> None:
         result, path = self.server.result, self.path.partition("?")[0]
@@ -119,7 +126,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif path != "/metrics":
             self._reply(HTTPStatus.OK, b"ok\n")
         elif "gzip" in self.headers.get("Accept-Encoding", ""):
-            self._reply(HTTPStatus.OK, result.compressed, {"Content-Type": CONTENT_TYPE, "Content-Encoding": "gzip"})
+            self._reply(HTTPStatus.OK, result.compressed(), {"Content-Type": CONTENT_TYPE, "Content-Encoding": "gzip"})
         else:
             self._reply(HTTPStatus.OK, result.exposition, {"Content-Type": CONTENT_TYPE})
 
@@ -134,11 +141,12 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.connections.serving(self.connection)
         return allowed
 
-    def _reply(self, status: HTTPStatus, body: bytes, headers: dict[str, str] | None = None) -> None:
+    def _reply(self, status: HTTPStatus, body: bytes | Sequence[bytes], headers: dict[str, str] | None = None) -> None:
+        parts = [body] if isinstance(body, bytes) else body
         self.send_response(status)
         for name, value in (headers or {"Content-Type": "text/plain; charset=utf-8"}).items():
             self.send_header(name, value)
-        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Content-Length", str(sum(map(len, parts))))
         self.end_headers()
         if self.command != "HEAD":
-            self.wfile.write(body)
+            self.wfile.writelines(parts)

@@ -150,7 +150,7 @@ class Claims:
                     node,
                     capacity={**node.capacity, **capacity.get(node.name, {})},
                     allocatable={**node.allocatable, **allocatable.get(node.name, {})},
-                    shared=dict(shared[node.name]),
+                    shared=dict(shared[node.name] + Counter(node.shared)),
                 )
             yield node
 

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Protocol, TypeVar
 
@@ -110,6 +111,23 @@ class Client:
             return msgspec.json.decode(body, type=shape)
         except (msgspec.MsgspecError, ValueError) as error:
             raise ApiError(garbled(path, error)) from None
+
+    def pages(self, path: str, query: Mapping[str, str]) -> Iterator[schema.Page]:
+        """The server is asked for each page while the one before it is being decoded."""
+        page = self.read(path, query, schema.Page)
+        while token := page.metadata.continue_token:
+            ahead: Future[schema.Page] = Future()
+            fetching = ahead, path, {**query, "continue": token}
+            threading.Thread(target=self._fetch, args=fetching, name="list", daemon=True).start()
+            yield page
+            page = ahead.result()
+        yield page
+
+    def _fetch(self, result: Future[schema.Page], path: str, query: Mapping[str, str]) -> None:
+        try:
+            result.set_result(self.read(path, query, schema.Page))
+        except Exception as error:
+            result.set_exception(error)
 
     def _load(self) -> _Credentials:
         paths = self._kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"

@@ -1,8 +1,11 @@
 """From the API's JSON to our records: what all kinds share, and nodes and namespaces."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import lru_cache
+from sys import intern
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -11,6 +14,7 @@ from gpu_ledger.analysis.quantity import amount
 from gpu_ledger.model import Amounts, Namespace, Node, Taint
 from gpu_ledger.sources.kubernetes import schema
 
+_Value = TypeVar("_Value")
 Json = bytes | msgspec.Raw
 
 # No decoder of an object is strict, because YAML dumps arrive with their numbers and booleans as text.
@@ -51,8 +55,8 @@ def decode_node(raw: Json) -> Node:
     if ready and ready.status in _NOT_READY_TAINTS:
         taints.append(Taint(_NOT_READY_TAINTS[ready.status], "NoSchedule"))
     return Node(
-        name=node.metadata.name,
-        labels=node.metadata.labels or {},
+        name=intern(node.metadata.name),
+        labels={intern(key): intern(value) for key, value in (node.metadata.labels or {}).items()},
         taints=tuple(dict.fromkeys(taints)),
         capacity=capacity or allocatable,
         allocatable=allocatable or capacity,
@@ -71,7 +75,10 @@ def allowance(metadata: schema.Metadata) -> float | None:
 
 
 def condition(conditions: list[schema.Condition] | None, kind: str) -> schema.Condition | None:
-    return next((found for found in conditions or () if found.type == kind), None)
+    for found in conditions or ():
+        if found.type == kind:
+            return found
+    return None
 
 
 def last_seen(event: schema.Event) -> float | None:
@@ -80,8 +87,23 @@ def last_seen(event: schema.Event) -> float | None:
 
 
 def amounts(quantities: schema.Quantities | None) -> Amounts:
-    return {name: amount(name, quantity) for name, quantity in (quantities or {}).items()}
+    return _amounts(tuple(quantities.items())) if quantities else shared({})
+
+
+@lru_cache(maxsize=4096)
+def _amounts(quantities: tuple[tuple[str, str | int | float], ...]) -> Amounts:
+    return shared({name: amount(name, quantity) for name, quantity in quantities})
+
+
+def shared(mapping: Mapping[str, _Value]) -> Mapping[str, _Value]:
+    """One copy for the many records that have the same."""
+    return _mapping(tuple(mapping.items()))
+
+
+@lru_cache(maxsize=4096)
+def _mapping(items: tuple[tuple[str, Any], ...]) -> Mapping[str, Any]:
+    return dict(items)
 
 
 def seconds(moment: datetime | None) -> float | None:
-    return None if moment is None else moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return None if moment is None else (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

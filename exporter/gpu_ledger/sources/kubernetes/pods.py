@@ -1,6 +1,9 @@
 """Pods, from the API's JSON."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from sys import intern
+from typing import TypeVar, cast
 
 import msgspec
 
@@ -22,11 +25,12 @@ from gpu_ledger.model import (
     Workload,
 )
 from gpu_ledger.sources.kubernetes import schema
-from gpu_ledger.sources.kubernetes.decode import Json, allowance, amounts, condition, decoding, seconds
+from gpu_ledger.sources.kubernetes.decode import Json, allowance, amounts, condition, decoding, seconds, shared
 
+_Name = TypeVar("_Name", Workload, Owner, Placement)
 _PODS = msgspec.json.Decoder(schema.Pod, strict=False)
 _UNBOUND = msgspec.json.Decoder(schema.UnboundPod, strict=False)
-_NO_STATUS = schema.PodStatus()
+_NO_STATUS, _NO_CONTAINER_STATUS = schema.PodStatus(), schema.ContainerStatus()
 
 
 def decode_pod(raw: Json, resources: GpuResources) -> Pod:
@@ -54,15 +58,17 @@ def _pod(pod: schema.Pod, scheduling: Scheduling | None, resources: GpuResources
         scheduled = None
     uid = metadata.uid or f"{metadata.namespace}/{metadata.name}"
     record = Pod(
-        namespace=metadata.namespace,
+        namespace=intern(metadata.namespace),
         name=metadata.name,
         uid=uid,
         cgroup_uid=(metadata.annotations.mirror_of if metadata.annotations else None) or uid,
-        workload=workload_of(metadata.name, Workload(owner.kind, owner.name) if owner else None, labels, created),
-        node=spec.node_name or "",
-        phase=status.phase or ("Unknown" if spec.node_name else "Pending"),
-        requests=requests,
-        gpus={name: units for name, units in requests.items() if name in resources},
+        workload=_one(workload_of(metadata.name, Workload(owner.kind, owner.name) if owner else None, labels, created)),
+        node=intern(spec.node_name or ""),
+        phase=intern(status.phase or ("Unknown" if spec.node_name else "Pending")),
+        requests=shared(requests),
+        gpus=shared({name: units for name, units in requests.items() if name in resources}),
+        portions=shared({}),
+        labels=shared({}),
         since=seconds(scheduled.last_transition_time if scheduled else None) or seconds(status.start_time) or created,
         deadline=seconds(metadata.deletion_timestamp),
         created=created,
@@ -80,14 +86,24 @@ def _pod(pod: schema.Pod, scheduling: Scheduling | None, resources: GpuResources
         containers=containers,
         initialized=initialized is not None and initialized.status == "True",
         unready_since=seconds(ready.last_transition_time) if ready and ready.status == "False" else None,
-        owner=Owner(owner.api_version.rpartition("/")[0], owner.kind, owner.name) if owner else None,
-        revision=revision_of(labels),
+        owner=_one(Owner(owner.api_version.rpartition("/")[0], owner.kind, owner.name)) if owner else None,
+        revision=intern(revision_of(labels)),
         failure=Failure(status.reason, status.message or "") if status.phase == "Failed" and status.reason else None,
         labels=labels,
         allowance=allowance(metadata),
         claims=claims,
         via_claim=tuple({mapping.resource_name for mapping in extended.request_mappings}) if extended else (),
     )
+
+
+def _one(record: _Name) -> _Name:
+    """One copy for all of a workload's pods."""
+    return cast(_Name, _first_seen(record))
+
+
+@lru_cache(maxsize=8192)
+def _first_seen(record: object) -> object:
+    return record
 
 
 def _claims(spec: schema.PodSpec, status: schema.PodStatus) -> Iterator[ClaimRef]:
@@ -141,13 +157,13 @@ def _container(
 ) -> Container:
     asked = spec.resources or schema.Resources()
     requests = amounts((asked.limits or {}) | (asked.requests or {}))  # a limit alone is also the request
-    status = statuses.get(spec.name) or schema.ContainerStatus()
+    status = statuses.get(spec.name) or _NO_CONTAINER_STATUS
     state = status.state
     return Container(
-        name=spec.name,
+        name=intern(spec.name),
         kind=kind,
         requests=requests if kind is ContainerKind.INIT else _while_resizing(requests, status, resize_refused),
-        restart_policy=spec.restart_policy or pod_policy,
+        restart_policy=intern(spec.restart_policy or pod_policy),
         ready=status.ready,
         restarts=status.restart_count,
         waiting_reason=state.waiting.reason if state.waiting else "",
@@ -167,7 +183,9 @@ def _while_resizing(requests: Amounts, status: schema.ContainerStatus, refused: 
     if status.resources is None:
         return requests
     sizes = [amounts(status.resources.requests), amounts(status.allocated_resources), {} if refused else requests]
-    return {name: max(size.get(name, 0) for size in sizes) for size in sizes for name in size}
+    if sizes[0] == sizes[1] == requests:
+        return requests
+    return shared({name: max(size.get(name, 0) for size in sizes) for size in sizes for name in size})
 
 
 def _exit(detail: schema.StateDetail | None) -> Exit | None:
@@ -187,16 +205,18 @@ def _scheduling(spec: schema.SchedulingSpec, status: schema.PodStatus) -> Schedu
         "DRA claims": spec.resource_claims,
     }
     return Scheduling(
-        placement=Placement(
-            selector=tuple(sorted((spec.node_selector or {}).items())),
-            affinity=None if required is None else required.node_selector_terms,
-            tolerations=spec.tolerations or (),
+        placement=_one(
+            Placement(
+                selector=tuple(sorted((spec.node_selector or {}).items())),
+                affinity=None if required is None else required.node_selector_terms,
+                tolerations=spec.tolerations or (),
+            )
         ),
         scheduler=spec.scheduler_name or Scheduling().scheduler,
         priority=spec.priority or 0,
         gates=tuple(gate.name for gate in spec.scheduling_gates or ()),
         nominated=status.nominated_node_name or "",
         # The note about a gate stays until the scheduler next writes, and says nothing that the gates do not.
-        message=scheduled.message or "" if scheduled and scheduled.reason != "SchedulingGated" else "",
+        message=intern(scheduled.message or "") if scheduled and scheduled.reason != "SchedulingGated" else "",
         unchecked=tuple(name for name, present in unchecked.items() if present),
     )

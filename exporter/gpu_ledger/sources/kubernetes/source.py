@@ -14,6 +14,7 @@ from gpu_ledger.model import Cluster, Dra, Health, Pod
 from gpu_ledger.sources.health import Monitor
 from gpu_ledger.sources.kubernetes import autoscalers, dra, kueue
 from gpu_ledger.sources.kubernetes.client import Client
+from gpu_ledger.sources.kubernetes.compact import Bystander, Bystanders, PodDecoder
 from gpu_ledger.sources.kubernetes.decode import decode_namespace, decode_node
 from gpu_ledger.sources.kubernetes.maintenance import decode_pause
 from gpu_ledger.sources.kubernetes.node_claims import NodeClaims
@@ -50,14 +51,27 @@ class _Watches:
 
 class ClusterWatch(_Watches):
     def __init__(
-        self, client: Client, resources: GpuResources, scope: Scope | None = None, *, asked: bool = False
+        self,
+        client: Client,
+        resources: GpuResources,
+        scope: Scope | None = None,
+        *,
+        asked: bool = False,
+        carried: Sequence[str] = (),
     ) -> None:
-        """`asked` is for the command line: it reports `problems` itself, and wants the claims' warnings too."""
+        """`asked` is for the command line: it reports `problems` itself, and wants every pod and the claims' warnings.
+
+        Otherwise pods are kept compactly, with only the `carried` labels.
+        """
         self._scope = scope = scope or Scope()
         self._departed: deque[Pod] = deque(maxlen=_MOST_DEPARTED)
-        decode = partial(decode_pod, resources=resources)
+        decode = partial(decode_pod, resources=resources) if asked else PodDecoder(resources, carried)
+        self._bystanders = Bystanders()
         self._nodes = [Watch(client, "/api/v1/nodes", decode_node)] if scope.nodes else []
-        self._pods = [Watch(client, path, decode, deleted=self._depart) for path in scope.paths("/api/v1", "pods")]
+        self._pods: list[Watch[Pod | Bystander]] = [
+            Watch(client, path, decode, deleted=self._depart, changed=self._bystanders.changed)
+            for path in scope.paths("/api/v1", "pods")
+        ]
         self._events = [
             Watch(client, path, autoscalers.decode_scale_up, {"fieldSelector": autoscalers.SELECTOR}, optional=True)
             for path in scope.paths("/api/v1", "events")
@@ -89,7 +103,9 @@ class ClusterWatch(_Watches):
 
     def read(self) -> Cluster | None:
         claims = [watch.snapshot() for watch in self._dra]  # first, so that no claim is newer than its pod
-        nodes, pods = [watch.snapshot() for watch in self._nodes], [watch.snapshot() for watch in self._pods]
+        nodes = [watch.snapshot() for watch in self._nodes]
+        with self._pods[0].lock:  # the only one, where there are any bystanders
+            pods, counted = [watch.snapshot() for watch in self._pods], self._bystanders.counted_on(_records(nodes))
         needed: list[Snapshot[Any]] = [*nodes, *pods]
         self.problems = {"kubernetes": _note(self._monitor, needed)}
         self.optional_health = []
@@ -102,7 +118,7 @@ class ClusterWatch(_Watches):
         self._read_optional("namespaces", [self._namespaces])
         namespaces = self._namespaces.snapshot().records  # even if old, so that an outage cancels nobody's opt-out
         found = scale_ups, queued, departed, self._read_dra(claims), namespaces
-        return Cluster(_records(nodes), _records(pods), complete, *found)
+        return Cluster(counted, tuple([pod for pod in _records(pods) if isinstance(pod, Pod)]), complete, *found)
 
     def _read_dra(self, snapshots: Sequence[Snapshot[Any]]) -> Dra:
         """All of it or none: slices without claims would show every device as free."""
@@ -121,22 +137,17 @@ class ClusterWatch(_Watches):
             self.optional_health.append(self._optional[source].health)
         return _records([snapshot for snapshot in snapshots if snapshot.current])
 
-    def _depart(self, pod: Pod) -> None:
-        if pod.gpus and pod.node:
+    def _depart(self, pod: Pod | Bystander) -> None:
+        if isinstance(pod, Pod) and pod.gpus and pod.node:
             self._departed.append(pod)
 
 
 class NodeWatch(_Watches):
     def __init__(self, client: Client, resources: GpuResources, node: str, pause: Callable[[str], None]) -> None:
         """`pause` gets the label that asks for the driver to be released at once, and later an empty one."""
-        itself: Watch[str] = Watch(
-            client,
-            "/api/v1/nodes",
-            decode_pause,
-            {"fieldSelector": f"metadata.name={node}"},
-            changed=lambda: pause("".join(itself.snapshot().records)),
-        )
-        self._node, self._labels = itself, Monitor("node")
+        itself = {"fieldSelector": f"metadata.name={node}"}
+        self._node = Watch(client, "/api/v1/nodes", decode_pause, itself, changed=lambda _, label: pause(label or ""))
+        self._labels = Monitor("node")
         decode = partial(decode_pod, resources=resources)
         here = {"fieldSelector": f"spec.nodeName={node}"}
         self._pods = Watch(client, "/api/v1/pods", decode, here)
@@ -144,7 +155,7 @@ class NodeWatch(_Watches):
         self._claims = NodeClaims(client, self._pods, self._slices)
         self._dra = Monitor("dra")
         self.optional_health: list[Health] = []
-        super().__init__(self._pods, self._slices, itself)
+        super().__init__(self._pods, self._slices, self._node)
 
     def start(self, timeout: float | None) -> None:
         super().start(timeout)

@@ -16,7 +16,6 @@ from gpu_ledger.sources.kubernetes.decode import Json, UndecodableError, identit
 log = logging.getLogger(__name__)
 
 _Record = TypeVar("_Record")
-_Key = tuple[str, str]
 _CHANGES = msgspec.json.Decoder(schema.Change)
 _LIST_ATTEMPTS = 3
 
@@ -54,44 +53,48 @@ class Watch(Generic[_Record]):
         *,
         optional: bool = False,
         deleted: Callable[[_Record], None] | None = None,
-        changed: Callable[[], None] | None = None,
+        changed: Callable[[_Record | None, _Record | None], None] | None = None,
     ) -> None:
         """Objects that decode to None are not kept. `deleted` gets each object's last state.
 
-        It and `changed` are called in the watch's thread.
+        `changed` gets each record as it was and as it is. Both are called in the watch's thread, under `lock`.
         """
         self._client = client
         self._pattern = self.path = path
         self._optional = optional
         self._served = not optional  # until the server has answered
         self._deleted = deleted
-        self._changed = changed or (lambda: None)
+        self._changed = changed or (lambda old, new: None)
         self._decode = decode
         self._query = dict(query or {})
         self._timing = timing
-        self._lock = threading.Lock()
-        self._objects: dict[_Key, _Record | UndecodableError] = {}
+        self.lock = threading.RLock()
+        self._objects: dict[str, _Record] = {}
+        self._undecodable: dict[str, str] = {}
+        self._vouched = 0.0
         self._version = ""  # empty when a list is needed
         self._heard: float | None = None
         self._failures = 0
+        self._running = False
         self._problem = f"{path} has not been listed yet."
         self._stopped = threading.Event()
         self.tried = threading.Event()  # set once the first list has succeeded or failed
 
     def start(self) -> None:
+        self._running = True
         threading.Thread(target=self._run, name=f"watch {self.path}", daemon=True).start()
 
     def stop(self) -> None:
         self._stopped.set()
 
     def snapshot(self) -> Snapshot[_Record]:
-        with self._lock:
-            objects, problem, heard, served = list(self._objects.values()), self._problem, self._heard, self._served
-        records = tuple(item for item in objects if not isinstance(item, UndecodableError))
-        if not problem and len(records) < len(objects):
-            error = next(item for item in objects if isinstance(item, UndecodableError))
-            return Snapshot(records, True, f"{error}. Please report this as a bug.", heard, served)
-        return Snapshot(records, not problem, problem, heard, served)
+        with self.lock:
+            problem, silence = self._problem, time.monotonic() - self._vouched
+            # As during a list that crawls, or after this process has been paused.
+            if not problem and self._running and silence > self._timing.watch_seconds + 2 * self._timing.slack:
+                problem = f"{self.path} has not been heard of for too long. Check the API server's health."
+            odd = next((f"{error}. Please report this as a bug." for error in self._undecodable.values()), "")
+            return Snapshot(tuple(self._objects.values()), not problem, problem or odd, self._heard, self._served)
 
     def list_now(self, progress: Callable[[str], None]) -> None:
         """The first list, in this thread. A failure shows in the snapshot."""
@@ -128,7 +131,7 @@ class Watch(Generic[_Record]):
                 self._back_off(f"the watch of {self.path} failed: {error!r}. Please report this as a bug.")
 
     def _fail(self, problem: str, status: int = 0) -> None:
-        with self._lock:
+        with self.lock:
             self._problem, self._served = problem, not (self._optional and status == NOT_FOUND)
         self.tried.set()
 
@@ -147,24 +150,27 @@ class Watch(Generic[_Record]):
         group, any_version, rest = self._pattern.partition(f"/{ANY_VERSION}/")
         if any_version:
             self.path = f"{group}/{self._client.read(group, {}, schema.Group).preferred_version.version}/{rest}"
-        objects: dict[_Key, _Record | UndecodableError] = {}
-        query = self._query | {"limit": str(self._timing.page_size)}
+        objects: dict[str, _Record] = {}
+        undecodable: dict[str, str] = {}
         listed = 0
-        while True:
+        if progress:
+            progress(f"reading {self.path.rpartition('/')[2]}")
+        for page in self._client.pages(self.path, self._query | {"limit": str(self._timing.page_size)}):
+            for raw in page.items or ():
+                key = _key(identity(raw))
+                if (record := self._record(raw, key, undecodable)) is not None:
+                    old = self._objects.get(key)
+                    objects[key] = old if old == record and old is not None else record  # or all would be held twice
+            listed += len(page.items or ())
             if progress:
                 progress(f"reading {self.path.rpartition('/')[2]}: {listed:,} so far")
-            page = self._client.read(self.path, query, schema.Page)
-            for raw in page.items or ():
-                if record := self._record(raw):
-                    found = identity(raw)
-                    objects[found.namespace, found.name] = record
-            listed += len(page.items or ())
-            if not page.metadata.continue_token:
-                break
-            query["continue"] = page.metadata.continue_token
-        with self._lock:
-            self._objects = objects
-        self._changed()
+        with self.lock:
+            for key, record in objects.items():
+                if (old := self._objects.pop(key, None)) is not record:
+                    self._changed(old, record)
+            for gone in self._objects.values():
+                self._changed(gone, None)
+            self._objects, self._undecodable = objects, undecodable
         self._version = page.metadata.resource_version
         # The count of failures stands until a watch works too, or a server that only lists would be listed flat out.
         self._vouch()
@@ -199,28 +205,40 @@ class Watch(Generic[_Record]):
             self._version = ""
             raise refusal(self.path, msgspec.json.decode(event.object, type=schema.Status).code, event.object)
         found = identity(event.object)
-        key = found.namespace, found.name
         if event.type != "BOOKMARK":
-            record, deleted = self._record(event.object), event.type == "DELETED"
-            with self._lock:
-                if deleted or record is None:
-                    self._objects.pop(key, None)
-                else:
-                    self._objects[key] = record
-                if deleted and self._deleted and record and not isinstance(record, UndecodableError):
-                    self._deleted(record)
-            self._changed()
+            key = _key(found)
+            undecodable: dict[str, str] = {}
+            last = record = self._record(event.object, key, undecodable)
+            if event.type == "DELETED":
+                record, undecodable = None, {}
+            with self.lock:
+                self._undecodable.pop(key, None)
+                self._undecodable |= undecodable
+                if (old := self._objects.get(key)) != record:
+                    if record is None:
+                        del self._objects[key]
+                    else:
+                        self._objects[key] = record
+                    self._changed(old, record)
+                if event.type == "DELETED" and self._deleted and last is not None:
+                    self._deleted(last)
         self._version = found.resource_version
 
-    def _record(self, raw: Json) -> _Record | UndecodableError | None:
+    def _record(self, raw: Json, key: str, undecodable: dict[str, str]) -> _Record | None:
         try:
             return self._decode(raw)
         except UndecodableError as error:
-            return UndecodableError(*error.args)  # without its traceback, which would keep the whole page alive
+            undecodable[key] = str(error)
+            return None
 
     def _vouch(self) -> None:
-        with self._lock:
+        with self.lock:
             self._heard, self._problem, self._served = time.time(), "", True
+            self._vouched = time.monotonic()
+
+
+def _key(found: schema.Identity) -> str:
+    return f"{found.namespace}/{found.name}"
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -1,0 +1,97 @@
+"""An exporter as a process that is timed and weighed, and figures beside their targets."""
+
+import gzip
+import re
+import statistics
+import sys
+import tempfile
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+from tests.rig.programs import Programs, free_port
+
+MIB = 2**20
+PYTHON = sys.executable, "-m", "gpu_ledger"
+
+
+class Figure(NamedTuple):
+    what: str
+    value: float
+    unit: str
+    most: float | None = None  # its target
+
+    def __str__(self) -> str:
+        verdict = "" if self.most is None else f"{'met' if self.value <= self.most else 'MISSED'}: {self.most:g}"
+        return f"  {self.what:<66}{self.value:>10.4g} {self.unit:<8}{verdict}".rstrip()
+
+
+def median_seconds(task: Callable[[], object], runs: int = 7) -> float:
+    def once() -> float:
+        began = time.perf_counter()
+        task()
+        return time.perf_counter() - began
+
+    return statistics.median(once() for _ in range(runs))
+
+
+@contextmanager
+def workplace() -> Iterator[Any]:
+    with tempfile.TemporaryDirectory() as folder, Programs(Path(folder)) as programs:
+        yield programs
+
+
+def memory(pid: int, field: str = "VmRSS") -> float:
+    """In MiB. VmHWM is the peak."""
+    return int(re.findall(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
+
+
+def cpu_seconds(processes: Sequence[psutil.Process]) -> float:
+    """From the scheduler's own count, which is finer than clock ticks."""
+    threads = (path for process in processes for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat"))
+    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+
+
+class Measured:
+    def __init__(self, programs: Any, *command: object, env: dict[str, str] | None = None) -> None:
+        """Returns once it is ready."""
+        self.url, began = f"http://127.0.0.1:{free_port()}", time.perf_counter()
+        self.started = programs.start("measured", *command, f"--listen={self.url.removeprefix('http://')}", env=env)
+        self.process = psutil.Process(self.started.pid)
+        while not self._ready():
+            if self.started.poll() is not None or time.perf_counter() - began > 900:
+                sys.exit(f"It never became ready:\n{programs.log('measured').read_text()}")
+            time.sleep(0.05)
+        self.first_sync = time.perf_counter() - began
+
+    def _ready(self) -> bool:
+        try:
+            return bool(self.get("/readyz"))
+        except OSError:
+            return False
+
+    def get(self, path: str = "/metrics", *, compressed: bool = True) -> bytes:
+        """As Prometheus asks, unless told otherwise."""
+        request = urllib.request.Request(self.url + path, None, {"Accept-Encoding": "gzip"} if compressed else {})
+        with urllib.request.urlopen(request, timeout=120) as response:
+            body: bytes = response.read()
+            return gzip.decompress(body) if response.headers["Content-Encoding"] else body
+
+    def cores(self, seconds: float, others: Sequence[psutil.Process] = ()) -> float:
+        """With a scrape every 15 seconds."""
+        processes = [self.process, *others, *(c for p in (self.process, *others) for c in p.children())]
+        before, began = cpu_seconds(processes), time.monotonic()
+        while time.monotonic() - began < seconds:
+            self.get()
+            time.sleep(15)
+        return (cpu_seconds(processes) - before) / (time.monotonic() - began)
+
+    def stop(self) -> None:
+        self.started.kill()
+        self.started.wait()
