@@ -1,7 +1,4 @@
-"""How long the cluster role's analysis takes when every GPU is handed out through DRA.
-
-.venv/bin/python -m benchmarks.dra
-"""
+"""How long the cluster role's analysis takes when every GPU is handed out through DRA."""
 
 import json
 import tempfile
@@ -10,10 +7,9 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.causes import median_seconds
+from benchmarks.measuring import Figure, median_seconds
 from gpu_ledger.analysis.cluster import ClusterReport, analyse_cluster
 from gpu_ledger.analysis.resources import GpuResources
-from gpu_ledger.cli.main import collect_garbage_rarely
 from gpu_ledger.demo import claims, objects
 from gpu_ledger.model import Durations
 from gpu_ledger.sources.dump import Dump
@@ -38,11 +34,10 @@ def cluster(nodes: int) -> Iterator[objects.Object]:
         yield claims.claiming(objects.pod(f"ml/{node}", {}, since), node)
 
 
-if __name__ == "__main__":
-    collect_garbage_rarely()
+def measure() -> Iterator[Figure]:
     for size in (500, 5000):
         with tempfile.TemporaryDirectory() as scratch:
             Path(scratch, "dump.json").write_text(json.dumps(list(cluster(size))))
             read = Dump([f"{scratch}/dump.json"], GpuResources()).read()
         step = partial(analyse_cluster, ClusterReport(), read, GpuResources(), time.time(), 2, Durations())
-        print(f"{size} nodes: first step {median_seconds(step, runs=1):.2f} s, later ones {median_seconds(step):.2f} s")
+        yield Figure(f"{size} nodes: one analysis", median_seconds(step, runs=3), "s")

@@ -49,7 +49,7 @@ def test_display_chips_and_cards_that_no_plugin_is_meant_to_offer_raise_no_alarm
 
     assert (faults(metrics), intruders(metrics), counts(metrics)) == ({}, [], (3, 3, 3, 1))
     assert metrics.by("source_up", "source") == dict.fromkeys(("nvml", "kubelet", "kubernetes"), 1)
-    assert metrics.by("gpu_processes", "gpu") == {driver.gpus[0].uuid: 1}
+    assert metrics.value("node_gpu_processes") == 1
     assert bench.ledger() == {"active": 1, "free": 2}
 
 

@@ -49,6 +49,7 @@ class View:
         """Each variable is a value, a list of them or, by default, All."""
         self._grafana, self._api = grafana, history.prometheus.api
         self._period = {"start": history.start, "end": at or history.end}
+        self._step = max((self._period["end"] - history.start) // 200, 60)
         self.panels = {panel["title"]: panel for panel in BOARDS[board]["panels"]}
         self._variables = variables_of(BOARDS[board])
         self._values = {"__range": f"{self._period['end'] - history.start}s", "__rate_interval": f"{4 * history.step}s"}
@@ -81,7 +82,7 @@ class View:
         return [
             self._instant(self.fill(target["expr"]))
             if target["instant"]
-            else self._api("query_range", query=self.fill(target["expr"]), step=60, **self._period)["result"]
+            else self._api("query_range", query=self.fill(target["expr"]), step=self._step, **self._period)["result"]
             for target in self.panels[title]["targets"]
         ]
 

@@ -74,7 +74,7 @@ class Prometheus:
         }
         (programs.folder / "prometheus.yml").write_text(json.dumps(config))
         (programs.folder / "rules.yaml").write_text(rules)
-        programs.start(
+        self.process = programs.start(
             "prometheus",
             "prometheus",
             "--config.file=prometheus.yml",

@@ -1,10 +1,11 @@
 /* A stand-in for libnvidia-ml.so.1, so that the real pynvml is what runs.
- * Every call reads the file named by NVML_STANDIN, which tests/rig/nvml.py writes: lines of "key = value". */
+ * Every call answers from the file named by NVML_STANDIN, which tests/rig/nvml.py writes: lines of "key = value". */
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -18,19 +19,35 @@ typedef struct { u32 pid; u64 at; u32 sm, memory, encode, decode; } process_samp
 
 static char values[MOST][128];
 
+/* The file is replaced whole, and is read again only then: the benchmark counts this library's time as the agent's. */
+static const char *contents(void) {
+    static char *text;
+    static struct stat known;
+    struct stat now;
+    FILE *file;
+    if (!stat(getenv("NVML_STANDIN"), &now) && (now.st_ino != known.st_ino || now.st_mtim.tv_nsec != known.st_mtim.tv_nsec)) {
+        fstat(fileno(file = fopen(getenv("NVML_STANDIN"), "r")), &known);
+        text = realloc(text, known.st_size + 2);
+        text[0] = '\n';
+        text[1 + fread(text + 1, 1, known.st_size, file)] = 0;
+        fclose(file);
+    }
+    return text;
+}
+
 /* Puts the values of a key in `values`, and gives their number. */
 static u32 lookup(const char *format, ...) {
-    char key[128], line[256];
+    char key[128] = "\n";
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(key, sizeof key - 3, format, arguments);
+    vsnprintf(key + 1, sizeof key - 4, format, arguments);
     va_end(arguments);
     strcat(key, " = ");
     u32 found = 0;
-    FILE *file = fopen(getenv("NVML_STANDIN"), "r");
-    while (found < MOST && fgets(line, sizeof line, file))
-        if (!strncmp(line, key, strlen(key))) sscanf(line + strlen(key), "%127[^\n]", values[found++]);
-    fclose(file);
+    for (const char *at = contents(); found < MOST && (at = strstr(at, key)); found++) {
+        at += strlen(key);
+        snprintf(values[found], sizeof *values, "%.*s", (int)strcspn(at, "\n"), at);
+    }
     return found;
 }
 

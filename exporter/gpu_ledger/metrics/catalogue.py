@@ -188,8 +188,11 @@ GPU_SM_ACTIVITY = _declare(
 GPU_MEMORY_USED = _declare("gpu_memory_used_bytes", "node", _CARD, "Memory in use on the whole card.")
 GPU_MEMORY_TOTAL = _declare("gpu_memory_total_bytes", "node", _CARD, "The card's memory.")
 GPU_POWER = _declare("gpu_power_watts", "node", _CARD, "The card's power draw.")
-GPU_PROCESSES = _declare(
-    "gpu_processes", "node", _CARD, "Processes on the card, less display servers and monitors. Absent when unknown."
+NODE_PROCESSES = _declare(
+    "node_gpu_processes",
+    "node",
+    ("node",),
+    "Processes on its cards, less display servers and monitors. Absent when unknown.",
 )
 GPU_FAULT = _declare(
     "gpu_fault",

@@ -104,6 +104,9 @@ def node_samples(node: str, report: NodeReport) -> Iterator[Sample]:
         yield Sample(m.POD_IDLE, labels, report.idle_seconds(holding))
     for card in report.cards:
         yield from _card_samples(node, card)
+    parts = [part for card in report.cards for part in card.partitions or (card,)]
+    if parts and all(part.answered and part.all_listed for part in parts):
+        yield Sample(m.NODE_PROCESSES, (node,), len({process.pid for part in parts for process in tenants(part)}))
     yield from _reconciliation_samples(node, report.reconciliation)
     ledger = report.ledger
     for ((model, namespace, tags), state), total in ledger.seconds.items():
@@ -117,15 +120,13 @@ def node_samples(node: str, report: NodeReport) -> Iterator[Sample]:
 
 
 def _card_samples(node: str, card: Card) -> Iterator[Sample]:
-    labels, parts = (node, card.uuid), card.partitions or (card,)
-    listed = all(part.answered and part.all_listed for part in parts)
+    labels = node, card.uuid
     yield Sample(m.GPU_INFO, (*labels, card.vendor, card.model, card.driver), 1)
     yield Sample(m.GPU_UTILIZATION, labels, card.utilization)
     yield Sample(m.GPU_SM_ACTIVITY, labels, card.sm_activity)
     yield Sample(m.GPU_MEMORY_USED, labels, card.memory_used)
     yield Sample(m.GPU_MEMORY_TOTAL, labels, card.memory_total)
     yield Sample(m.GPU_POWER, labels, card.power)
-    yield Sample(m.GPU_PROCESSES, labels, len({p.pid for part in parts for p in tenants(part)}) if listed else None)
 
 
 def _reconciliation_samples(node: str, found: Reconciliation) -> Iterator[Sample]:

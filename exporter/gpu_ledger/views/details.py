@@ -39,7 +39,9 @@ def details(found: Explanation, survey: Survey) -> Iterator[str]:
         yield from _label_mismatches(found)
     if cause is Cause.OTHER_RESOURCE:
         room = nearest_room(found)
-        for name in sorted(lacking(pod, room).keys() - {"pods", *room.node.shared}):  # of those, not all takers are listed
+        for name in sorted(
+            lacking(pod, room).keys() - {"pods", *room.node.shared}
+        ):  # of those, not all takers are listed
             takers = sorted((p for p in room.pods if name in p.requests), key=lambda p: (-p.requests[name], p.name))
             if named := [f"{words.path(p)} ({words.amount(name, p.requests[name])})" for p in takers[:3]]:
                 yield f"The largest requests on {room.node.name} are {words.listing(named)}."

@@ -1,0 +1,15 @@
+import sys
+
+from benchmarks import agent, cluster, commands, dra, real, rules
+from gpu_ledger.cli.main import collect_garbage_rarely
+
+PARTS = {part.__name__.rpartition(".")[2]: part for part in (cluster, real, agent, rules, dra, commands)}
+
+if __name__ == "__main__":
+    if set(sys.argv[1:]) - PARTS.keys():
+        sys.exit(f"The choices are {', '.join(PARTS)}.")
+    collect_garbage_rarely()
+    for name in sys.argv[1:] or PARTS:
+        print(f"{name}: {str(PARTS[name].__doc__).splitlines()[0]}", flush=True)
+        for figure in PARTS[name].measure():
+            print(figure, flush=True)

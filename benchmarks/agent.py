@@ -1,0 +1,95 @@
+"""The agent with its own service account on a real API server, over stand-in cards, with 110 pods."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from benchmarks.measuring import MIB, PYTHON, Figure, Measured, median_seconds, memory, workplace
+from gpu_ledger.demo.objects import NVIDIA
+from tests.rig.chart import in_cluster
+from tests.rig.control_plane import ControlPlane
+from tests.rig.gpu_node import Machine, manifest
+from tests.rig.nvml import compile_library
+from tests.rig.programs import eventually
+
+_GPUS, _PODS = 8, 110
+_RETENTION = 20  # seconds, standing in for an hour
+
+
+def _whole(machine: Any) -> tuple[str, int]:
+    machine.offer(NVIDIA, {gpu.uuid: gpu for gpu in machine.driver.gpus})
+    return NVIDIA, _GPUS
+
+
+def _mig(machine: Any) -> tuple[str, int]:
+    parts = [part for gpu in machine.driver.gpus for part in machine.driver.partition(gpu, *[1] * 7)]
+    machine.offer(resource := "nvidia.com/mig-1g.10gb", {part.uuid: part for part in parts})
+    return resource, len(parts)
+
+
+def _amd(machine: Any) -> tuple[str, int]:
+    """Only AMD's and Intel's cards make the agent look through every process."""
+    cards = [machine.host.amd(f"0000:{0x41 + index:02x}:00.0") for index in range(_GPUS)]
+    machine.offer("amd.com/gpu", {card.name: card for card in cards})
+    for _ in range(5000):
+        machine.host.process()
+    return "amd.com/gpu", _GPUS
+
+
+def measure() -> Iterator[Figure]:
+    with workplace() as programs:
+        plane, library = ControlPlane(programs), compile_library(programs.folder)
+        plane.install()
+        for name, equip in (("8 GPUs", _whole), ("56 MIG instances", _mig), ("8 AMD GPUs, 5,000 processes", _amd)):
+            with closing(Machine(plane, equip.__name__.strip("_"), 0 if equip is _amd else _GPUS)) as machine:
+                for gpu in machine.driver.gpus:
+                    gpu.gpm = True
+                _populate(plane, machine, *equip(machine))
+                for figure in _of_agent(programs, plane, machine, library, with_series=equip is _whole):
+                    yield figure._replace(what=f"{name}: {figure.what}", most=figure.most if equip is _whole else None)
+
+
+def _populate(plane: Any, machine: Any, resource: str, units: int) -> None:
+    """Each holder is of a namespace of its own, which gives the most series."""
+    machine.join()
+    for number in range(_PODS):
+        path = f"team-{number % _GPUS}/{machine.name}-{number}"
+        plane.create(manifest(path, "busy", int(number < units), resource, nodeName=machine.name))
+    eventually(lambda: len(machine.kubelet.pods) == _PODS, 300)
+
+
+def _of_agent(programs: Any, plane: Any, machine: Any, library: Any, *, with_series: bool) -> Iterator[Figure]:
+    command, env = in_cluster(plane, machine.folder / "account", "gpu-ledger-node")
+    env, socket = machine.environment(library) | env, machine.folder / "nvml.sock"
+    flags = [*machine.flags("")[1:], f"--state-file={machine.folder}/state", f"--counter-retention={_RETENTION}s"]
+    helpers = []
+    if machine.driver.gpus:  # as in the chart
+        program = Path(sys.executable).with_name("gpu-ledger-nvml")
+        helpers = [psutil.Process(programs.start("nvml", program, socket, env=env).pid)]
+        eventually(socket.exists)
+    agent = Measured(programs, *command, "node", *flags, f"--nvml-socket={socket}", env=env)
+    at_first = agent.get().count(b"\ngpuledger_")
+    time.sleep(10)
+    yield Figure("CPU", 100 * agent.cores(60, helpers), "% core", 0.5)
+    assert b'state="unknown"' not in agent.get()
+
+    processes = [agent.process, *helpers, *(child for helper in helpers for child in helper.children())]
+    # The helper's two processes are one forked from the other, so the second adds only what it does not share.
+    resident = sum(memory(process.pid) for process in processes[:2])
+    yield Figure(
+        "memory, with its helper", resident + sum(p.memory_full_info().uss for p in processes[2:]) / MIB, "MiB", 80
+    )
+    yield Figure("slowest of 101 scrapes", 1000 * max(median_seconds(agent.get, 1) for _ in range(101)), "ms", 10)
+    if with_series:
+        role = [*PYTHON, "cluster", "--once", f"--kubeconfig={plane.admin}"]
+        of_node = subprocess.check_output(role).count(f'node="{machine.name}"'.encode())
+        most = 16 * _GPUS + 30
+        yield Figure("series, of both roles", of_node + agent.get().count(b"\ngpuledger_"), "", most)
+        yield Figure("series, in each holder's first hour", of_node + at_first, "", most)
+    agent.stop()

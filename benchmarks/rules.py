@@ -1,0 +1,111 @@
+"""The rules and the dashboards' queries on a real Prometheus, with 10,000 GPUs and a week of SLO history."""
+
+import signal
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain, product
+from typing import Any
+
+import msgspec
+
+from benchmarks import fleet
+from benchmarks.measuring import Figure, median_seconds, workplace
+from gpu_ledger.analysis.cluster import ClusterReport, analyse_cluster
+from gpu_ledger.analysis.node import NodeReport, analyse_node
+from gpu_ledger.analysis.resources import GpuResources
+from gpu_ledger.demo.machines import Board, Load, readings
+from gpu_ledger.demo.objects import NVIDIA
+from gpu_ledger.metrics.collect import Sample, cluster_samples, health_samples, node_samples
+from gpu_ledger.model import Cluster, Durations, Health, NodeFacts, Pod
+from gpu_ledger.sources.kubernetes.decode import decode_node
+from gpu_ledger.sources.kubernetes.pods import decode_pod
+from tests.rig.dashboards import BOARDS, View
+from tests.rig.history import History
+from tests.rig.monitoring import Prometheus
+from tests.rig.rules import rule_file
+
+_NODES, _STEP, _SCRAPES = 1250, 30, 11
+_GLOBAL = '{__name__=~"gpuledger:(slo_.*|state_gpus|gpu_hours|waiting_pods|cluster_seen)"}'
+_HOUR, _WEEK = 3600, 7 * 86400
+_RESOURCES, _DURATIONS = GpuResources(), Durations(counter_retention=_STEP / 2)  # as after the first hour
+
+
+def measure() -> Iterator[Figure]:
+    with workplace() as programs:
+        prometheus, end = Prometheus(programs, []), int(time.time())
+        for start in range(end - _WEEK, end - _HOUR + 1, _HOUR):
+            History(prometheus, start, start + _HOUR - _STEP, _STEP).write(_slo_series(start))
+        time.sleep(30)  # for its compaction
+        end = int(time.time()) + 60  # writing them takes about that long
+        history = History(prometheus, end - (_SCRAPES - 1) * _STEP, end, _STEP)
+        history.scraped(_scrapes(history.start))
+        time.sleep(max(end - time.time(), 0))
+        yield Figure("Series scraped", prometheus.query('count({__name__=~"gpuledger_.*"})')[0][1], "")
+
+        (programs.folder / "rules.yaml").write_text(rule_file())
+        prometheus.process.send_signal(signal.SIGHUP)
+        groups = _evaluations(prometheus)
+        for name, seconds in groups.items():
+            yield Figure(f"The group {name}", seconds, "s")
+        yield Figure("All rules", sum(groups.values()), "s", 2)
+        yield Figure("Series recorded", prometheus.query('count({__name__=~"gpuledger:.*"})')[0][1], "")
+        yield Figure("Of those, for a global view", prometheus.query(f"count({_GLOBAL})")[0][1], "")
+
+        for board in BOARDS:
+            history.start = end - (_WEEK if board == "slo" else 3 * _HOUR)  # each one's default
+            view = View(None, history, board, end + 200)
+            panels = {title: median_seconds(partial(view.results, title), 1) for title in view.panels}
+            yield Figure(f"Dashboard {board}: all queries in turn", sum(panels.values()), "s")
+            yield Figure(f"  the slowest, {max(panels, key=panels.__getitem__)}", max(panels.values()), "s")
+
+
+def _evaluations(prometheus: Any) -> dict[str, float]:
+    """Each group's median, by Prometheus's own clock, over the four minutes in which the slowest has its turn."""
+    runs: defaultdict[str, dict[str, float]] = defaultdict(dict)
+    for _ in range(245):
+        time.sleep(1)
+        for group in prometheus.api("rules", type="record", exclude_alerts="true")["groups"]:
+            if group["evaluationTime"]:
+                runs[group["name"]][group["lastEvaluation"]] = group["evaluationTime"]
+    return {name: statistics.median(found.values()) for name, found in runs.items()}
+
+
+def _slo_series(start: int) -> Iterator[tuple[dict[str, str], dict[int, float]]]:
+    scopes = [{"scope": "cluster"}, *({"scope": "model", "model": model} for model in fleet.MODELS)]
+    scopes += [{"scope": "namespace", "namespace": f"team-{number}"} for number in range(fleet.NAMESPACES)]
+    for side, level in (("good", 50.0), ("total", 80.0)):
+        values = {moment: level + moment % 97 / 7 for moment in range(start, start + _HOUR, _STEP)}
+        for scope, slo in product(scopes, ("use", "weighted", "coverage", "wait")):
+            yield scope | {"slo": slo, "__name__": f"gpuledger:slo_{side}:rate"}, values
+
+
+def _scrapes(start: int) -> Iterator[tuple[int, dict[str, str], Iterable[Sample]]]:
+    """From the real analysis. One holder in ten is idle."""
+    nodes = tuple(decode_node(msgspec.json.encode(fleet.node(number))) for number in range(_NODES))
+    asking = (fleet.pod(number, _NODES) for number in range(_NODES * (fleet.GPUS + 1)))
+    pods = tuple(decode_pod(msgspec.json.encode(pod), _RESOURCES) for pod in asking)
+    on: defaultdict[str, list[tuple[Pod, Load]]] = defaultdict(list)
+    for number, pod in enumerate(pods):
+        on[pod.node].append((pod, Load(20_000, 0.7 * bool(number % 10))))
+    facts = {}
+    for number, node in enumerate(nodes):
+        boards = [Board(fleet.MODELS[number % len(fleet.MODELS)], NVIDIA, 81559, (70, 700))] * fleet.GPUS
+        found = readings(node.name, boards, on[node.name], readable=True)
+        facts[node.name] = NodeFacts(tuple(pod for pod, _ in on[node.name]), True, *found)
+
+    cluster, agents = ClusterReport(), dict.fromkeys(facts, NodeReport())
+    for now in range(start - 2 * _STEP, start + _SCRAPES * _STEP, _STEP):
+        sources = [Health(name, True, now) for name in ("kubernetes", "kubelet", "nvml", "dra", "node")]
+        cluster = analyse_cluster(cluster, Cluster(nodes, pods), _RESOURCES, now, _STEP, _DURATIONS)
+        agents = {name: analyse_node(agents[name], facts[name], _RESOURCES, now, _STEP, _DURATIONS) for name in facts}
+        if now >= start:
+            yield (
+                now,
+                {"instance": "cluster"},
+                chain(cluster_samples(cluster), health_samples("cluster", "", sources[:1])),
+            )
+            for name, report in agents.items():
+                yield now, {"instance": name}, chain(node_samples(name, report), health_samples("node", name, sources))
