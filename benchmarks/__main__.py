@@ -1,15 +1,15 @@
 import sys
 
-from benchmarks import agent, cluster, commands, dra, real, rules
+from benchmarks import agent, cluster, commands, dra, real, rules, soak
 from gpu_ledger.cli.main import collect_garbage_rarely
 
-PARTS = {part.__name__.rpartition(".")[2]: part for part in (cluster, real, agent, rules, dra, commands)}
+PARTS = {part.__name__.rpartition(".")[2]: part for part in (cluster, real, agent, rules, dra, commands, soak)}
 
 if __name__ == "__main__":
     if set(sys.argv[1:]) - PARTS.keys():
         sys.exit(f"The choices are {', '.join(PARTS)}.")
     collect_garbage_rarely()
-    for name in sys.argv[1:] or PARTS:
+    for name in sys.argv[1:] or list(PARTS)[:-1]:  # the soak is run only by name
         print(f"{name}: {str(PARTS[name].__doc__).splitlines()[0]}", flush=True)
         for figure in PARTS[name].measure():
             print(figure, flush=True)

@@ -39,11 +39,11 @@ def _at(nodes: int) -> Iterator[Figure]:
         yield Figure(f"{size}: /metrics behind by at most", max(_lags(role, 30)), "s", 5)
 
         print("churn 0\nexpire", file=replay.stdin, flush=True)
-        while b'"probe"' in role.get(compressed=False):  # the new list does not have it
+        while b'pod="sent-' in role.get(compressed=False):  # the new list does not have it
             time.sleep(1)
         time.sleep(5)
         yield Figure(f"{size}: peak memory, with churn and a new list", memory(pid, "VmHWM"), "MiB", 300)
-        yield Figure(f"{size}: its page", median_seconds(lambda: role.get("/"), 1), "s")
+        yield Figure(f"{size}: drawing its page", median_seconds(lambda: role.get("/"), 1), "s")
         yield Figure(f"{size}: peak memory, with its page too", memory(pid, "VmHWM"), "MiB", 300)
 
 

@@ -1,7 +1,7 @@
 """`status` and `explain` on a production cluster's shape, and on ten times that.
 
-OPENB names a folder with the CSV files of the openb trace, from Weng et al., "Beware of Fragmentation" (USENIX ATC 2023),
-which is published in hkust-adsl/kubernetes-scheduler-simulator.
+OPENB names a folder with the CSV files of the openb trace, from Weng et al., "Beware of Fragmentation" (USENIX ATC
+2023), which is published in hkust-adsl/kubernetes-scheduler-simulator.
 """
 
 import csv

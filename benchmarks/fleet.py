@@ -1,4 +1,4 @@
-"""A full cluster of any size, with objects as large as real ones: 30 pods a node, 8 holding a GPU each and 1 waiting."""
+"""A full cluster of any size, with objects of 4 kB: 30 pods a node, 8 holding a GPU each and 1 waiting."""
 
 import time
 from collections.abc import Iterator
@@ -63,7 +63,7 @@ def _filled_out(found: Object, app: str) -> Object:
     metadata, spec, status = found["metadata"], found["spec"], found["status"]
     metadata["labels"] |= {"app.kubernetes.io/name": app, "team": metadata["namespace"]}
     metadata["ownerReferences"][0]["uid"] = objects.stable_uuid(app)
-    fields = {f"f:field{n}": {".": {}, "f:name": {}, "f:value": {}} for n in range(14)}
+    fields: Object = {f"f:field{n}": {".": {}, "f:name": {}, "f:value": {}} for n in range(14)}
     metadata["managedFields"] = [
         {"manager": who, "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": fields}
         for who in ("kube-controller-manager", "kubelet")

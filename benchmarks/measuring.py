@@ -53,9 +53,8 @@ def memory(pid: int, field: str = "VmRSS") -> float:
 
 
 def cpu_seconds(processes: Sequence[psutil.Process]) -> float:
-    """From the scheduler's own count, which is finer than clock ticks."""
-    threads = (path for process in processes for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat"))
-    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+    """From each one's own CPU clock, as clock_getcpuclockid names it, which is finer than ticks."""
+    return sum(time.clock_gettime(~process.pid << 3 | 2) for process in processes)
 
 
 class Measured:

@@ -26,7 +26,8 @@ _EXPIRED = b'{"type":"ERROR","object":{"code":410}}\n'
 
 
 def _pages(items: Iterable[Object]) -> list[bytes]:
-    pages, rest = [], iter(items)
+    pages: list[bytes] = []
+    rest = iter(items)
     batch = list(itertools.islice(rest, _PAGE))
     while batch or not pages:
         following = list(itertools.islice(rest, _PAGE))

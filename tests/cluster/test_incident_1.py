@@ -56,7 +56,7 @@ def install(plane, folder):
     secret(plane, "tls", certificate(folder / "tls"))
     secret(plane, "token", {"token": b"open-sesame\n"})
     (folder / "own-rules.yaml").write_text(rule_file(**SHORT_DURATIONS))
-    values = "--set=listener.tlsSecret=tls,listener.tokenSecret=token,settings.log-format=json"
+    values = "--set=listener.tlsSecret=tls,listener.tokenSecret=token,settings.log-format=json,settings.interval=1s"
     release(plane, "install", values, f"--set-file=rules.file={folder}/own-rules.yaml")
 
 

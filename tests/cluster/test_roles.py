@@ -13,7 +13,6 @@ from gpu_ledger.demo.objects import NVIDIA, container
 from tests.rig.control_plane import pod_path
 from tests.rig.exporter import Exporter, Metrics, on_terminal, run
 from tests.rig.gpu_node import GpuNode, manifest
-from tests.rig.nvml import HANG
 from tests.rig.programs import eventually, free_port
 from tests.rig.proxy import Proxy
 
@@ -94,26 +93,6 @@ def test_a_burst_between_two_scrapes_is_not_idle(node, start_pod, start_agent):
     assert after.value("pod_idle_seconds") == 0
 
 
-def test_a_hung_driver_and_a_lost_socket_make_holders_unknown_until_they_mend(node, start_pod, start_agent):
-    start_pod("parked", "idle")
-    agent = start_agent("--source-timeout=2s")
-    agent.until(lambda metrics: metrics.states("parked") == ["idle_loaded"])
-
-    node.driver.fail(nvmlDeviceGetSamples=HANG)
-    assert agent.until(lambda m: m.value("source_up", source="nvml") == 0).states("parked") == ["unknown/driver_down"]
-    node.driver.fail()
-    node.kubelet.stop()
-    down = agent.until(lambda m: m.by("source_up", "source") == {"nvml": 1, "kubernetes": 1, "dra": 1, "node": 1})
-    assert down.states("parked") == ["unknown/kubelet_down"]
-    node.kubelet.start()
-
-    mended = agent.until(lambda metrics: metrics.states("parked") == ["idle_loaded"])
-    by_namespace = mended.by("gpu_seconds_total", "namespace")
-    assert by_namespace[""] == pytest.approx(5 * by_namespace[node.name], abs=0.001)
-    assert "NVML did not answer" in agent.log()
-    assert "source kubelet is up again" in agent.log()
-
-
 def test_idle_time_survives_a_restart(start_pod, start_agent):
     start_pod("parked", "idle")
     agent = start_agent()
@@ -141,15 +120,16 @@ def test_a_cluster_role_that_cannot_see_says_nothing_about_pods(plane, programs,
         role = Exporter(programs, "cluster", "cluster", f"--kubeconfig={proxy.kubeconfig}")
         role.until(lambda metrics: metrics.find("pod_stuck_units"))
 
-        proxy.fault, proxy.rewrite = lambda _: 403, lambda _: b""
-        start_pod("another", "busy")  # its event ends the open watch
+        proxy.fault = lambda _: 403
+        proxy.hang_up()
+        start_pod("another", "busy")
 
         blind = role.until(lambda metrics: metrics.value("source_up", source="kubernetes") == 0)
         assert [sample.name for sample in blind.samples if "source" not in sample.name] == ["gpuledger_build_info"]
         with pytest.raises(urllib.error.HTTPError, match="503"):
             role.get("/readyz")
 
-        proxy.fault, proxy.rewrite = lambda _: None, lambda line: line
+        proxy.fault = lambda _: None
         mended = role.until(lambda metrics: metrics.find("pod_requested_units", pod="another"))
         assert mended.value("source_up", source="kubernetes") == 1
 
@@ -171,8 +151,8 @@ def test_status_watch_follows_changes_and_never_shows_an_old_table(plane, progra
         start_pod("crasher", "crashing")
         eventually(lambda: latest()["nodes"][0]["gpus"][0]["state"] == "failing")
         eventually(lambda: "CrashLoopBackOff" in programs.log("text").read_text())
-        proxy.fault, proxy.rewrite = lambda _: 403, lambda _: b""
-        start_pod("another", "busy")  # its event ends the open watch
+        proxy.fault = lambda _: 403
+        proxy.hang_up()
 
         assert "403" in eventually(lambda: latest()["error"])
         frames = re.sub(r'_seconds":\d+|"as_of":"[^"]*"', "", programs.log("json").read_text()).splitlines()

@@ -1,6 +1,8 @@
 """The watch against the real API server, through a proxy that can spoil requests."""
 
 import itertools
+import random
+from collections import Counter
 from contextlib import ExitStack, closing
 from functools import partial
 
@@ -9,6 +11,7 @@ import pytest
 from gpu_ledger.sources.kubernetes import service_account
 from gpu_ledger.sources.kubernetes.client import ApiError, Client
 from gpu_ledger.sources.kubernetes.pods import decode_pod
+from gpu_ledger.sources.kubernetes.source import AGENT_TIMING
 from gpu_ledger.sources.kubernetes.watch import Timing, Watch
 from tests.rig.control_plane import pod_path
 from tests.rig.gpu_node import manifest
@@ -95,7 +98,7 @@ def test_a_410_in_a_paged_list_starts_it_again(proxy, create, watching):
 @pytest.mark.parametrize(
     ("fault", "problem"),
     [
-        ("stall", "timed out"),
+        ("stall", "timed out|not been heard of"),
         ("cut", "cut off"),
         ("empty", "closed at once|cut off"),
         (403, "security.md"),
@@ -128,6 +131,31 @@ def test_back_off_grows_to_a_limit_and_obeys_retry_after(proxy):
     ceilings = [0.5, 1, 2, 4, 8, 16, 30, 30, 30]
     assert [ceiling / 2 <= wait <= ceiling for wait, ceiling in zip(waits, ceilings, strict=True)] == [True] * 9
     assert waits[6] != waits[7]
+
+
+def test_5000_agents_do_not_come_back_in_step():
+    random.seed(8)
+    per_second = Counter()
+    for _ in range(5000):
+        watch, waits = Watch(None, "/api/v1/pods", bytes, timing=AGENT_TIMING), []
+        watch._stopped.wait = waits.append
+        for _ in range(6):
+            watch._back_off("refused")
+        per_second.update(map(int, itertools.accumulate(waits)))
+
+    assert max(per_second.values()) < 5000 * 0.3
+
+
+def test_a_watch_that_has_gone_quiet_for_too_long_is_not_current(proxy, create, watching):
+    create("a")
+    watch = watching(proxy.kubeconfig, Timing(watch_seconds=600))
+    assert sees(watch, "a")
+
+    watch._vouched -= 700  # as after a pause of the whole process
+
+    assert "not been heard of" in watch.snapshot().problem
+    create("b")
+    assert sees(watch, "a", "b")
 
 
 def test_retry_after_is_read(proxy):

@@ -174,3 +174,20 @@ def test_a_renamed_resource_is_seen_once_configured_and_raises_no_alarm_before(b
 
     assert metrics.find("gpu_fault") + metrics.find("gpu_unreserved_processes") == []
     assert bench.ledger() == ledger
+
+
+def test_a_process_that_vanishes_before_it_can_be_traced_leaves_no_neighbour_idle(bench, driver):
+    gpu = sliced(bench, driver)
+    driver.load(gpu, [*gpu.tenants[1:], ("Compute", 99_999, 3000, 60)])
+
+    assert not any("idle" in state for state in states(bench.after(70)))
+
+
+def test_a_reused_process_id_is_its_new_pods(bench, driver):
+    gpu = sliced(bench, driver)
+    assert states(bench.after(70)) == ["active", "idle_loaded", "idle_empty"]
+
+    bench.host.exit(pid := gpu.tenants[0][1])
+    bench.host.process(bench.pods["empty"]["metadata"]["uid"], pid=pid)
+
+    assert states(bench.after(80)) == ["idle_empty", "idle_loaded", "active"]

@@ -1,8 +1,11 @@
 """A proxy before the real API server, which records requests and can spoil the next few."""
 
+import contextlib
 import http.server
+import socket
 import threading
 import urllib.error
+import weakref
 from urllib.parse import parse_qsl, urlsplit
 
 
@@ -11,6 +14,7 @@ class Proxy(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.plane = plane
         self.queries = []
+        self.connections = weakref.WeakSet()
         self.watch_opened = threading.Event()  # the API server has accepted one
         self.fault = lambda query: None  # gives a status, "stall", "cut", "empty" or None
         self.rewrite = lambda line: line
@@ -20,6 +24,12 @@ class Proxy(http.server.ThreadingHTTPServer):
 
     def handle_error(self, *_):
         """Clients hang up on purpose."""
+
+    def hang_up(self):
+        """On every open connection."""
+        for connection in list(self.connections):
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
 
     def close(self):
         self.closing.set()
@@ -39,6 +49,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         proxy, query = self.server, dict(parse_qsl(urlsplit(self.path).query))
         proxy.queries.append(query)
+        proxy.connections.add(self.connection)
         fault = proxy.fault(query)
         self.close_connection = True
         if isinstance(fault, int):

@@ -156,3 +156,14 @@ def test_work_during_a_gpu_init_container_is_not_unreserved_use(traced, state):
     agent.load(1, process(pod if traced else None, 90))
 
     assert agent.after().by("gpu_seconds_total", "state") == {state: 10, "free": 10}
+
+
+@pytest.mark.parametrize("step", [-24 * HOUR, 24 * HOUR])
+def test_a_step_of_the_wall_clock_adds_and_loses_no_time(agent, step):
+    before = agent.after(5 * MINUTE)
+    agent.now += step
+
+    after = agent.after(10)
+
+    assert after.value("pod_idle_seconds") == before.value("pod_idle_seconds") + 10
+    assert after.by("gpu_seconds_total", "state") == {"idle_empty": 5 * MINUTE + 10}

@@ -8,7 +8,7 @@ from gpu_ledger.cli.node import host_path, start
 from gpu_ledger.cli.settings import Settings
 from gpu_ledger.model import Health
 from gpu_ledger.sources.procfs import NO_HOST_PIDS, Procfs
-from gpu_ledger.views.doctor import Outcome, checks, write_checks
+from gpu_ledger.views.doctor import Diagnosis, Outcome, checks, write_checks
 from gpu_ledger.views.terminal import Terminal, print_json
 
 
@@ -23,7 +23,7 @@ def run(settings: Settings) -> int:
 
     failed = any(check.status is Outcome.FAILED for check in found)
     if settings.output == "json":
-        print_json({"node": role.name, "ok": not failed, "checks": found})
+        print_json(Diagnosis(role.name, not failed, found))
     else:
         terminal = Terminal()
         write_checks(page := terminal.page(), found)

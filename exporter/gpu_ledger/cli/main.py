@@ -30,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if unknown:
             flag = unknown[0].partition("=")[0]  # its value may be a secret
             raise UsageError(f"{command} does not take {flag!r}.{suggest(flag, (f'--{name}' for name in flags))}")
-        settings = replace(resolve(flags, os.environ), subject=subject)
+        settings = replace(resolve(flags, os.environ, command), subject=subject)
         start_logging(log_format := settings.log_format)
         if settings.output not in FORMATS.get(command, (settings.output,)):
             raise UsageError(f"--output: {command} gives {listing(FORMATS[command], 9)}, not {settings.output}")

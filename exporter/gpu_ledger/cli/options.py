@@ -162,8 +162,9 @@ OPTIONS = (
         "DURATION",
         (*_EXPORTERS, "status"),
         values.duration_between("50ms", "10s"),
-        "2s",
-        "The time between readings, at most 10s: the driver keeps its samples only briefly.",
+        None,
+        "The time between readings: by default 5s for node, and otherwise 2s. At most 10s, since the driver keeps its "
+        "samples only briefly.",
     ),
     Option(
         "source-timeout",

@@ -85,7 +85,7 @@ class Settings:
     subject: str | None = None  # what the command is asked about
 
 
-def resolve(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Settings:
+def resolve(flags: Mapping[str, Any], environment: Mapping[str, str], command: str = "") -> Settings:
     """Settings that belong to other commands are checked and left unused, so that both roles can share a file."""
     given = _from_environment(environment)
     given |= _parse((_BY_NAME[name], value, f"--{name}") for name, value in flags.items())
@@ -93,6 +93,7 @@ def resolve(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Setting
         given = _from_file(given.pop("config")) | given
     defaults = _parse((option, option.default, option.name) for option in OPTIONS)
     found: dict[str, Any] = {name.replace("-", "_"): given.get(name, defaults.get(name)) for name in _KEYS}
+    found["interval"] = found["interval"] or (5 if command == "node" else 2)
     lists: dict[str, Any] = {plural: found.pop(name) or () for name, plural in _PLURALS.items()}
     resources = GpuResources(found.pop("gpu_resource") or (), found.pop("ignore_resource") or ())
     durations = Durations(**{name: found.pop(name) for name in Durations.__struct_fields__})

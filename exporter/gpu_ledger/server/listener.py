@@ -20,6 +20,7 @@ from gpu_ledger.server.guard import Reloaded, allows
 
 log = logging.getLogger(__name__)
 
+ROUTES = ("/", "/metrics", "/healthz", "/readyz")
 STALE_AFTER = 120.0
 _GZIP = 16 + zlib.MAX_WBITS
 _CHALLENGE = {"Content-Type": "text/plain", "WWW-Authenticate": 'Basic realm="gpu-ledger"'}
@@ -113,7 +114,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         result, path = self.server.result, self.path.partition("?")[0]
-        if path not in ("/", "/metrics", "/healthz", "/readyz"):
+        if path not in ROUTES:
             self._reply(HTTPStatus.NOT_FOUND, b"Not found. Try /metrics.\n")
         elif path in ("/", "/metrics") and not self._allowed():
             self._reply(HTTPStatus.UNAUTHORIZED, b"Give the token as a bearer token, or as a password.\n", _CHALLENGE)

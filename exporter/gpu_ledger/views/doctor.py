@@ -30,6 +30,12 @@ class Check(Struct, frozen=True):
     detail: str
 
 
+class Diagnosis(Struct, frozen=True):
+    node: str
+    ok: bool
+    checks: Sequence[Check]
+
+
 _STYLES = {Outcome.OK: "green", Outcome.WARNING: "yellow", Outcome.FAILED: "red", Outcome.SKIPPED: ""}
 
 

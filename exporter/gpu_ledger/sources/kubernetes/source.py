@@ -20,10 +20,12 @@ from gpu_ledger.sources.kubernetes.maintenance import decode_pause
 from gpu_ledger.sources.kubernetes.node_claims import NodeClaims
 from gpu_ledger.sources.kubernetes.pods import decode_pod
 from gpu_ledger.sources.kubernetes.scope import Scope
-from gpu_ledger.sources.kubernetes.watch import ANY_VERSION, Snapshot, Watch
+from gpu_ledger.sources.kubernetes.watch import ANY_VERSION, Snapshot, Timing, Watch
 
 _Record = TypeVar("_Record")
 _MOST_DEPARTED = 50_000  # between two readings
+AGENT_TIMING = Timing(first_backoff=8)
+"""Thousands lose their connections at once when a server restarts, and must not come back at once."""
 _DRA = f"/apis/{dra.GROUP}/{ANY_VERSION}"
 
 
@@ -146,12 +148,14 @@ class NodeWatch(_Watches):
     def __init__(self, client: Client, resources: GpuResources, node: str, pause: Callable[[str], None]) -> None:
         """`pause` gets the label that asks for the driver to be released at once, and later an empty one."""
         itself = {"fieldSelector": f"metadata.name={node}"}
-        self._node = Watch(client, "/api/v1/nodes", decode_pause, itself, changed=lambda _, label: pause(label or ""))
+        self._node = Watch(
+            client, "/api/v1/nodes", decode_pause, itself, AGENT_TIMING, changed=lambda _, label: pause(label or "")
+        )
         self._labels = Monitor("node")
         decode = partial(decode_pod, resources=resources)
         here = {"fieldSelector": f"spec.nodeName={node}"}
-        self._pods = Watch(client, "/api/v1/pods", decode, here)
-        self._slices = Watch(client, f"{_DRA}/resourceslices", dra.decode_slice, here, optional=True)
+        self._pods = Watch(client, "/api/v1/pods", decode, here, AGENT_TIMING)
+        self._slices = Watch(client, f"{_DRA}/resourceslices", dra.decode_slice, here, AGENT_TIMING, optional=True)
         self._claims = NodeClaims(client, self._pods, self._slices)
         self._dra = Monitor("dra")
         self.optional_health: list[Health] = []

@@ -138,7 +138,7 @@ class Watch(Generic[_Record]):
     def _back_off(self, problem: str, retry_after: float = 0) -> None:
         timing = self._timing
         self._failures += 1
-        # One dropped connection or expired version is routine, and is mended within a second.
+        # One dropped connection or expired version is routine, and is soon mended.
         if self._failures > 1 or self._heard is None or retry_after > timing.slack:
             self._fail(problem)
         self.tried.set()

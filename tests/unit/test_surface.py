@@ -1,0 +1,68 @@
+"""What users' programs, rules and dashboards may depend on. Nothing in surface.txt may go."""
+
+import re
+from pathlib import Path
+
+import msgspec
+import yaml
+
+from gpu_ledger.cli.options import FORMATS, OPTIONS
+from gpu_ledger.metrics.catalogue import CATALOGUE
+from gpu_ledger.model import Cause, Fault, State
+from gpu_ledger.server.listener import ROUTES
+from gpu_ledger.views import doctor, report
+from scripts import ROOT
+from tests.rig.dashboards import BOARDS, variables_of
+from tests.rig.exporter import ask
+from tests.rig.rules import groups_for
+
+RECORD = Path(__file__).with_name("surface.txt")
+
+
+def paths(value, prefix=""):
+    if isinstance(value, dict):
+        for key, child in value.items():
+            yield f"{prefix}.{key}"
+            yield from paths(child, f"{prefix}.{key}")
+    for child in value if isinstance(value, list) else ():
+        yield from paths(child, f"{prefix}[]")
+
+
+def declared(kind, prefix=""):
+    """The same, from a type."""
+    for field in getattr(kind, "fields", ()):
+        yield f"{prefix}.{field.encode_name}"
+        yield from declared(field.type, f"{prefix}.{field.encode_name}")
+    if hasattr(kind, "item_type"):
+        yield from declared(kind.item_type, f"{prefix}[]")
+
+
+def surface():
+    for metric in CATALOGUE:
+        yield f"metric {metric.name} is a {metric.type}"
+        yield from (f"metric {metric.name} has {label}" for label in metric.labels)
+    yield from (f"{kind.__name__.lower()} {value}" for kind in (State, Cause, Fault) for value in kind)
+    for rule in (rule for group in groups_for(price=["*=1"]) for rule in group["rules"]):
+        if "alert" in rule:
+            yield from (f"alert {rule['alert']} has {key}" for key in (*rule["labels"], *rule["annotations"]))
+        elif re.fullmatch(r"gpuledger:(slo_.*|state_gpus|gpu_hours|waiting_pods|cluster_seen)", rule["record"]):
+            yield f"record {rule['record']}"
+    yield from (f"flag {command} --{option.name}" for option in OPTIONS for command in option.commands)
+    yield from (f"flag {command} -{o.short}" for o in OPTIONS if o.short for command in o.commands)
+    yield from (f"format {command} {name}" for command, names in FORMATS.items() for name in names)
+    yield from (f"route {path}" for path in ROUTES)
+    yield from (f"dashboard {board['uid']} has {name}" for board in BOARDS.values() for name in variables_of(board))
+    yield from (f"profile {path.stem}" for path in ROOT.glob("deploy/profiles/*.yaml"))
+    yield from (f"value {path}" for path in paths(yaml.safe_load((ROOT / "deploy/chart/values.yaml").read_text())))
+    dump = f"--from={ROOT}/examples/cluster.yaml"
+    for command in (["status"], ["explain"], ["explain", "default/model-0"]):
+        yield from (f"json {command[0]} {path}" for path in paths(ask(*command, dump)))
+    yield from (f"json report {path}" for path in declared(msgspec.inspect.type_info(report.Answer)))
+    yield from (f"json doctor {path}" for path in declared(msgspec.inspect.type_info(doctor.Diagnosis)))
+
+
+def test_nothing_public_is_removed_and_all_that_is_added_is_recorded():
+    recorded, present = set(RECORD.read_text().splitlines()), set(surface())
+
+    assert sorted(recorded - present) == [], "users depend on these, so they must stay"
+    assert not present - recorded, f"add these lines to {RECORD.name}:\n" + "\n".join(sorted(present - recorded))
