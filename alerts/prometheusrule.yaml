@@ -20,13 +20,13 @@ spec:
         )
     - record: gpuledger:pod_overdue_idle_seconds
       expr: |-
-        max by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) (gpuledger_pod_idle_seconds)
-        > on (cluster, namespace, pod) group_left () gpuledger:pod_idle_allowance_seconds
-        or max by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) (gpuledger_pod_idle_seconds) > 3600
-        unless on (cluster, namespace, pod) gpuledger:pod_idle_allowance_seconds
+        max by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) (
+          gpuledger_pod_idle_seconds > on (cluster, namespace, pod) group_left () gpuledger:pod_idle_allowance_seconds
+          or gpuledger_pod_idle_seconds > 3600 unless on (cluster, namespace, pod) gpuledger:pod_idle_allowance_seconds
+        )
     - record: gpuledger:pod_overdue_idle_gpus
       expr: |-
-        max by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) (gpuledger_pod_allocated_gpus) and gpuledger:pod_overdue_idle_seconds
+        max by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) (gpuledger_pod_allocated_gpus and on (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) gpuledger:pod_overdue_idle_seconds)
         or group by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) (gpuledger:pod_overdue_idle_seconds)
     - record: gpuledger:pod_reclaimable_units
       expr: |-
@@ -34,8 +34,9 @@ spec:
           topk by (cluster, namespace, pod, resource) (1, max by (cluster, namespace, pod, node, resource, workload_kind, workload, state, reason) (gpuledger_pod_stuck_units))
           or on (cluster, namespace, pod, resource)
           label_replace(
-            max by (cluster, namespace, pod, node, resource, workload_kind, workload) (gpuledger_pod_requested_units)
-            and on (cluster, namespace, pod, node, resource) gpuledger:pod_overdue_idle_seconds
+            max by (cluster, namespace, pod, node, resource, workload_kind, workload) (
+              gpuledger_pod_requested_units and on (cluster, namespace, pod, node, resource) gpuledger:pod_overdue_idle_seconds
+            )
             unless on (cluster, namespace, pod, node) (
               gpuledger_pod_gpu_state{state!~"failing|init_only"}
               unless on (cluster, namespace, pod, node, resource, container, gpu, device) gpuledger:pod_overdue_idle_seconds
@@ -459,9 +460,9 @@ spec:
           "$__all" | urlquery }}
     - record: gpuledger:no_cluster_role:now
       expr: |-
-        group by (cluster) (last_over_time(gpuledger_source_up{role="cluster"}[6h]) or gpuledger_source_up)
+        (group by (cluster) (last_over_time(gpuledger_source_up{role="cluster"}[6h])) or group by (cluster) (gpuledger_source_up))
         unless on (cluster) gpuledger_source_up{role="cluster"}
-        or group by (cluster) (absent(last_over_time(gpuledger_source_up[6h])))
+        or group by (cluster) (absent(last_over_time(gpuledger_source_up{role="cluster"}[6h]) or group(gpuledger_source_up)))
     - record: gpuledger:no_cluster_role:since
       expr: (last_over_time(gpuledger:no_cluster_role:since[345s])) and (gpuledger:no_cluster_role:now) or time() + 0 * (gpuledger:no_cluster_role:now)
     - alert: GPULedgerBlind
@@ -492,7 +493,7 @@ spec:
       labels:
         slo: use
     - record: gpuledger:sli_total:rate
-      expr: sum by (cluster, namespace, model) (rate(gpuledger_gpu_seconds_total{namespace!="", state!="unknown"}[5m]))
+      expr: sum by (cluster, namespace, model) (gpuledger:sli_total:rate{slo="use"})
       labels:
         slo: weighted
     - record: gpuledger:sli_good:rate
@@ -505,8 +506,8 @@ spec:
       labels:
         slo: reserved
     - record: gpuledger:sli_good:rate
-      expr: sum by (cluster, namespace, model) (rate(gpuledger_gpu_seconds_total{namespace!="", state!="unknown"}[5m])) and
-        on (cluster, namespace, model) gpuledger:sli_total:rate{slo="reserved"} or on (cluster, namespace, model) 0 * gpuledger:sli_total:rate{slo="reserved"}
+      expr: sum by (cluster, namespace, model) (gpuledger:sli_total:rate{slo="use"}) and on (cluster, namespace, model) gpuledger:sli_total:rate{slo="reserved"}
+        or on (cluster, namespace, model) 0 * gpuledger:sli_total:rate{slo="reserved"}
       labels:
         slo: reserved
     - record: gpuledger:sli_total:rate
@@ -603,8 +604,12 @@ spec:
   - name: gpu-ledger-budget
     interval: 4m
     rules:
+    - record: gpuledger:slo_good:sum
+      expr: sum_over_time(gpuledger:slo_good:rate[239999ms])
+    - record: gpuledger:slo_total:sum
+      expr: sum_over_time(gpuledger:slo_total:rate[239999ms])
     - record: gpuledger:slo_attainment:ratio
-      expr: clamp_max(sum_over_time(gpuledger:slo_good:rate[7d]) / (sum_over_time(gpuledger:slo_total:rate[7d]) > 0), 1)
+      expr: clamp_max(sum_over_time(gpuledger:slo_good:sum[7d]) / (sum_over_time(gpuledger:slo_total:sum[7d]) > 0), 1)
       labels:
         window: 7d
     - record: gpuledger:slo_budget_remaining:ratio
@@ -626,30 +631,35 @@ spec:
     - record: gpuledger:pod_state
       expr: |-
         topk by (cluster, namespace, pod, node, resource) (1,
-          group by (cluster, namespace, pod, node, resource, workload_kind, workload, phase) (gpuledger_pod_requested_units{node!=""})
-          or on (cluster, namespace, pod, node, resource) group by (cluster, namespace, pod, node, resource, workload_kind, workload, phase) (gpuledger_pod_allocated_units)
-          or on (cluster, namespace, pod, node, resource) group by (cluster, namespace, pod, node, resource, workload_kind, workload) (gpuledger_pod_stuck_units or gpuledger_pod_gpu_state)
+          group by (cluster, namespace, pod, node, resource, workload_kind, workload, phase) (
+            gpuledger_pod_requested_units{node!=""}
+            or on (cluster, namespace, pod, node, resource) (gpuledger_pod_stuck_units{state="no_pod"} or gpuledger_pod_allocated_units)
+          )
         )
         * on (cluster, namespace, pod, node, resource) group_left (state, reason)
         topk by (cluster, namespace, pod, node, resource) (1,
           gpuledger_pod_gpu_state{state="active"}
-          or on (cluster, namespace, pod, node, resource) gpuledger_pod_stuck_units
-          or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="unknown"}
-          or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="idle_loaded"}
-          or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="idle_empty"}
-          or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="starting"}
-          or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="terminating"}
-          or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="init_only"}
-          or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="failing"}
-          or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="no_pod"}
+          or on (cluster, namespace, pod, node, resource) (
+            gpuledger_pod_stuck_units
+            or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="unknown"}
+            or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="idle_loaded"}
+            or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="idle_empty"}
+            or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="starting"}
+            or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="terminating"}
+            or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="init_only"}
+            or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="failing"}
+            or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="no_pod"}
+          )
           or on (cluster, namespace, pod, node, resource) label_replace(gpuledger_pod_requested_units{node!=""}, "state", "unknown", "", "")
         ) ^ 0
     - record: gpuledger:pod_wasting_units
       expr: |-
         max by (cluster, namespace, pod, node, resource, workload_kind, workload) (gpuledger_pod_stuck_units unless on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="active"})
         or on (cluster, namespace, pod, node, resource) sum by (cluster, namespace, pod, node, resource, workload_kind, workload) (
-          max by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) (gpuledger_pod_allocated_units)
-          and on (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) gpuledger_pod_gpu_state{state=~"idle_loaded|idle_empty|failing|init_only"}
+          max by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) (
+            gpuledger_pod_allocated_units
+            and on (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) gpuledger_pod_gpu_state{state=~"idle_loaded|idle_empty|failing|init_only"}
+          )
         )
     - record: gpuledger:held_units
       labels:
@@ -668,16 +678,18 @@ spec:
         stage: active
       expr: |-
         sum by (cluster, node, namespace, resource) (
-          max by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) (gpuledger_pod_allocated_units) and on (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) gpuledger_pod_gpu_state{state="active"}
-          or 0 * group by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) (gpuledger_pod_gpu_state{state!="unknown"})
+          max by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) (gpuledger_pod_allocated_units and on (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) gpuledger_pod_gpu_state{state="active"})
         )
+        or 0 * group by (cluster, node, namespace, resource) (gpuledger_pod_gpu_state{state!~"active|unknown"})
     - record: gpuledger:held_units
       labels:
         stage: unknown
       expr: |-
         sum by (cluster, node, namespace, resource) (
-          max by (cluster, namespace, pod, node, resource) (gpuledger_pod_requested_units{node!=""})
-          and on (cluster, namespace, pod, node, resource) (gpuledger:pod_state{state="unknown"} or gpuledger_pod_gpu_state{state="unknown"})
+          max by (cluster, namespace, pod, node, resource) (
+            gpuledger_pod_requested_units
+            and on (cluster, namespace, pod, node, resource) (gpuledger:pod_state{state="unknown"} or gpuledger_pod_gpu_state{state="unknown"})
+          )
         )
     - record: gpuledger:state_gpus
       expr: sum by (cluster, model, namespace, state) (rate(gpuledger_gpu_seconds_total[5m])) > 0

@@ -21,7 +21,7 @@ from gpu_ledger.sources.kubernetes.schema import Page
 from tests.rig.control_plane import ControlPlane
 from tests.rig.programs import eventually
 
-SIZES = (500, 2000, 5000)
+SIZES = (500, 2000, 3000, 4000, 5000)
 _RUNS = 3
 _SPARE = 2  # times the memory that the next size is expected to take
 

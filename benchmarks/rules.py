@@ -27,7 +27,7 @@ from tests.rig.history import History
 from tests.rig.monitoring import Prometheus
 from tests.rig.rules import rule_file
 
-_NODES, _STEP, _SCRAPES = 1250, 30, 11
+_NODES, _STEP, _SLOW_STEP, _SCRAPES = 1250, 30, 240, 11
 _GLOBAL = '{__name__=~"gpuledger:(slo_.*|state_gpus|gpu_hours|waiting_pods|cluster_seen)"}'
 _HOUR, _WEEK = 3600, 7 * 86400
 _RESOURCES, _DURATIONS = GpuResources(), Durations(counter_retention=_STEP / 2)  # as after the first hour
@@ -37,7 +37,7 @@ def measure() -> Iterator[Figure]:
     with workplace() as programs:
         prometheus, end = Prometheus(programs, []), int(time.time())
         for start in range(end - _WEEK, end - _HOUR + 1, _HOUR):
-            History(prometheus, start, start + _HOUR - _STEP, _STEP).write(_slo_series(start))
+            History(prometheus, start, start + _HOUR - _STEP, _STEP).write(_slo_series(start), _HOUR)
         time.sleep(30)  # for its compaction
         end = int(time.time()) + 60  # writing them takes about that long
         history = History(prometheus, end - (_SCRAPES - 1) * _STEP, end, _STEP)
@@ -77,9 +77,10 @@ def _slo_series(start: int) -> Iterator[tuple[dict[str, str], dict[int, float]]]
     scopes = [{"scope": "cluster"}, *({"scope": "model", "model": model} for model in fleet.MODELS)]
     scopes += [{"scope": "namespace", "namespace": f"team-{number}"} for number in range(fleet.NAMESPACES)]
     for side, level in (("good", 50.0), ("total", 80.0)):
-        values = {moment: level + moment % 97 / 7 for moment in range(start, start + _HOUR, _STEP)}
-        for scope, slo in product(scopes, ("use", "weighted", "coverage", "wait")):
-            yield scope | {"slo": slo, "__name__": f"gpuledger:slo_{side}:rate"}, values
+        for kind, step in (("rate", _STEP), ("sum", _SLOW_STEP)):
+            values = {moment: level + moment % 97 / 7 for moment in range(start, start + _HOUR, step)}
+            for scope, slo in product(scopes, ("use", "weighted", "coverage", "wait")):
+                yield scope | {"slo": slo, "__name__": f"gpuledger:slo_{side}:{kind}"}, values
 
 
 def _scrapes(start: int) -> Iterator[tuple[int, dict[str, str], Iterable[Sample]]]:

@@ -10,8 +10,8 @@ import pytest
 
 from gpu_ledger.sources.kubernetes import service_account
 from gpu_ledger.sources.kubernetes.client import ApiError, Client
+from gpu_ledger.sources.kubernetes.node_watch import AGENT_TIMING
 from gpu_ledger.sources.kubernetes.pods import decode_pod
-from gpu_ledger.sources.kubernetes.source import AGENT_TIMING
 from gpu_ledger.sources.kubernetes.watch import Timing, Watch
 from tests.rig.control_plane import pod_path
 from tests.rig.gpu_node import manifest

@@ -10,7 +10,7 @@ from functools import cache, reduce
 from operator import getitem
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from kubernetes.utils import parse_quantity
 
@@ -116,10 +116,7 @@ ODD = (
 )
 
 
-@settings(
-    max_examples=int(os.environ.get("FUZZ_DUMPS", 60)), suppress_health_check=[HealthCheck.function_scoped_fixture]
-)
-@given(st.integers(0, 2**32))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FUZZ_DUMPS", 60))))
 def test_a_spoilt_dump_is_answered_or_refused_by_name(tmp_path, capsys, seed):
     chance, items = random.Random(seed), copy.deepcopy(places()[0])
     for *path, last in chance.sample(places()[1], 2):

@@ -45,7 +45,9 @@ def surface():
     for rule in (rule for group in groups_for(price=["*=1"]) for rule in group["rules"]):
         if "alert" in rule:
             yield from (f"alert {rule['alert']} has {key}" for key in (*rule["labels"], *rule["annotations"]))
-        elif re.fullmatch(r"gpuledger:(slo_.*|state_gpus|gpu_hours|waiting_pods|cluster_seen)", rule["record"]):
+        elif re.fullmatch(
+            r"gpuledger:(slo_.*(?<!:sum)|state_gpus|gpu_hours|waiting_pods|cluster_seen)", rule["record"]
+        ):
             yield f"record {rule['record']}"
     yield from (f"flag {command} --{option.name}" for option in OPTIONS for command in option.commands)
     yield from (f"flag {command} -{o.short}" for o in OPTIONS if o.short for command in o.commands)

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 
 from msgspec import Struct
 
@@ -48,8 +49,9 @@ class Prices:
     def __init__(self, prices: Sequence[tuple[str, float]]) -> None:
         self._prices = [(spelling(pattern), price) for pattern, price in prices]
         self.given = bool(prices)
+        self.of = cache(self._of)
 
-    def of(self, model: str) -> float | None:
+    def _of(self, model: str) -> float | None:
         """The first pattern that matches wins."""
         return next((price for pattern, price in self._prices if fnmatchcase(spelling(model), pattern)), None)
 

@@ -9,7 +9,7 @@ from gpu_ledger.cli.settings import Settings
 from gpu_ledger.roles import ClusterRole
 from gpu_ledger.sources.dump import Dump
 from gpu_ledger.sources.kubernetes.client import Client
-from gpu_ledger.sources.kubernetes.source import ClusterWatch
+from gpu_ledger.sources.kubernetes.cluster_watch import ClusterWatch
 
 log = logging.getLogger(__name__)
 

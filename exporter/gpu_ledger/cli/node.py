@@ -17,7 +17,7 @@ from gpu_ledger.sources.gpus.source import Gpus
 from gpu_ledger.sources.gpus.vendor import Bounded, Vendor
 from gpu_ledger.sources.kubelet import Kubelet
 from gpu_ledger.sources.kubernetes.client import Client
-from gpu_ledger.sources.kubernetes.source import NodeWatch
+from gpu_ledger.sources.kubernetes.node_watch import NodeWatch
 from gpu_ledger.sources.nvml.source import Nvml
 from gpu_ledger.sources.procfs import Procfs
 from gpu_ledger.sources.state_file import StateFile

@@ -50,8 +50,8 @@ def observe(settings: Settings, namespaces: Sequence[str], *, follow: bool = Fal
 
     # Imported late: a dump needs none of it.
     from gpu_ledger.sources.kubernetes.client import Client
+    from gpu_ledger.sources.kubernetes.cluster_watch import ClusterWatch
     from gpu_ledger.sources.kubernetes.scope import find_scope
-    from gpu_ledger.sources.kubernetes.source import ClusterWatch
 
     client = Client(settings.kubeconfig, settings.context)
     client.connect()  # a credential plugin may ask a question, so not under the spinner

@@ -246,9 +246,9 @@
   dashboard: overview
   by: cluster
   when: |
-    group by (cluster) (last_over_time(gpuledger_source_up{role="cluster"}[@{memory}]) or gpuledger_source_up)
+    (group by (cluster) (last_over_time(gpuledger_source_up{role="cluster"}[@{memory}])) or group by (cluster) (gpuledger_source_up))
     unless on (cluster) gpuledger_source_up{role="cluster"}
-    or group by (cluster) (absent(last_over_time(gpuledger_source_up[@{memory}])))
+    or group by (cluster) (absent(last_over_time(gpuledger_source_up{role="cluster"}[@{memory}]) or group(gpuledger_source_up)))
   for: "@{blind_for}"
   labels: {problem: no_cluster_role}
   summary: *blind

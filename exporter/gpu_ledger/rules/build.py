@@ -31,7 +31,7 @@ _SNIPPETS = {
     "holding": ", ".join(("cluster", *HOLDING)),
     "held": _HELD,
     "place": "cluster, node, namespace, resource",
-    "least_wasteful_first": "\n  ".join(
+    "least_wasteful_first": "\n    ".join(
         f'or on ({_HELD}) gpuledger_pod_gpu_state{{state="{state}"}}'
         for state in reversed(WASTEFUL_FIRST)
         if state is not State.ACTIVE
@@ -87,7 +87,7 @@ def rule_groups(
     groups = {
         "gpu-ledger": (settings.rule_interval, [*_load("records.yaml", values), *_label_rules(labels), *alerts]),
         "gpu-ledger-slo": (settings.rule_interval, [*slo.rates(settings), *slo.burn_rates(settings)]),
-        "gpu-ledger-budget": (slow, list(slo.budgets(settings))),
+        "gpu-ledger-budget": (slow, list(slo.budgets(settings, slow))),
         "gpu-ledger-dashboards": (settings.rule_interval, _load("dashboards.yaml", values)),
         "gpu-ledger-hours": (slow, [*hours.hours(slow, settings.bridge), *hours.prices(prices)]),
     }

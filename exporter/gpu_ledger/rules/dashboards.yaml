@@ -20,15 +20,18 @@
 - record: gpuledger:pod_state
   expr: |
     topk by (@{held}) (1,
-      group by (@{pod}, phase) (gpuledger_pod_requested_units{node!=""})
-      or on (@{held}) group by (@{pod}, phase) (gpuledger_pod_allocated_units)
-      or on (@{held}) group by (@{pod}) (gpuledger_pod_stuck_units or gpuledger_pod_gpu_state)
+      group by (@{pod}, phase) (
+        gpuledger_pod_requested_units{node!=""}
+        or on (@{held}) (gpuledger_pod_stuck_units{state="no_pod"} or gpuledger_pod_allocated_units)
+      )
     )
     * on (@{held}) group_left (state, reason)
     topk by (@{held}) (1,
       gpuledger_pod_gpu_state{state="active"}
-      or on (@{held}) gpuledger_pod_stuck_units
-      @{least_wasteful_first}
+      or on (@{held}) (
+        gpuledger_pod_stuck_units
+        @{least_wasteful_first}
+      )
       or on (@{held}) label_replace(gpuledger_pod_requested_units{node!=""}, "state", "unknown", "", "")
     ) ^ 0
 
@@ -36,8 +39,10 @@
   expr: |
     max by (@{pod}) (gpuledger_pod_stuck_units unless on (@{held}) gpuledger_pod_gpu_state{state="active"})
     or on (@{held}) sum by (@{pod}) (
-      max by (@{holding}) (gpuledger_pod_allocated_units)
-      and on (@{holding}) gpuledger_pod_gpu_state{state=~"idle_loaded|idle_empty|failing|init_only"}
+      max by (@{holding}) (
+        gpuledger_pod_allocated_units
+        and on (@{holding}) gpuledger_pod_gpu_state{state=~"idle_loaded|idle_empty|failing|init_only"}
+      )
     )
 
 - record: gpuledger:held_units
@@ -56,17 +61,19 @@
   labels: {stage: active}
   expr: |
     sum by (@{place}) (
-      max by (@{holding}) (gpuledger_pod_allocated_units) and on (@{holding}) gpuledger_pod_gpu_state{state="active"}
-      or 0 * group by (@{holding}) (gpuledger_pod_gpu_state{state!="unknown"})
+      max by (@{holding}) (gpuledger_pod_allocated_units and on (@{holding}) gpuledger_pod_gpu_state{state="active"})
     )
+    or 0 * group by (@{place}) (gpuledger_pod_gpu_state{state!~"active|unknown"})
 
 # All of a pod's units, if the use of any is not known.
 - record: gpuledger:held_units
   labels: {stage: unknown}
   expr: |
     sum by (@{place}) (
-      max by (@{held}) (gpuledger_pod_requested_units{node!=""})
-      and on (@{held}) (gpuledger:pod_state{state="unknown"} or gpuledger_pod_gpu_state{state="unknown"})
+      max by (@{held}) (
+        gpuledger_pod_requested_units
+        and on (@{held}) (gpuledger:pod_state{state="unknown"} or gpuledger_pod_gpu_state{state="unknown"})
+      )
     )
 
 - record: gpuledger:state_gpus

@@ -14,15 +14,15 @@
 # Holdings that have been idle past their allowance.
 - record: gpuledger:pod_overdue_idle_seconds
   expr: |
-    max by (@{holding}) (gpuledger_pod_idle_seconds)
-    > on (cluster, namespace, pod) group_left () gpuledger:pod_idle_allowance_seconds
-    or max by (@{holding}) (gpuledger_pod_idle_seconds) > @{idle_allowance}
-    unless on (cluster, namespace, pod) gpuledger:pod_idle_allowance_seconds
+    max by (@{holding}) (
+      gpuledger_pod_idle_seconds > on (cluster, namespace, pod) group_left () gpuledger:pod_idle_allowance_seconds
+      or gpuledger_pod_idle_seconds > @{idle_allowance} unless on (cluster, namespace, pod) gpuledger:pod_idle_allowance_seconds
+    )
 
 # Their shares of a card.
 - record: gpuledger:pod_overdue_idle_gpus
   expr: |
-    max by (@{holding}) (gpuledger_pod_allocated_gpus) and gpuledger:pod_overdue_idle_seconds
+    max by (@{holding}) (gpuledger_pod_allocated_gpus and on (@{holding}) gpuledger:pod_overdue_idle_seconds)
     or group by (@{holding}) (gpuledger:pod_overdue_idle_seconds)
 
 # Pods that waste all their GPUs: stuck and not seen working, or idle with no GPU in any doubt.
@@ -33,8 +33,9 @@
       topk by (cluster, namespace, pod, resource) (1, max by (@{pod}, state, reason) (gpuledger_pod_stuck_units))
       or on (cluster, namespace, pod, resource)
       label_replace(
-        max by (@{pod}) (gpuledger_pod_requested_units)
-        and on (cluster, namespace, pod, node, resource) gpuledger:pod_overdue_idle_seconds
+        max by (@{pod}) (
+          gpuledger_pod_requested_units and on (cluster, namespace, pod, node, resource) gpuledger:pod_overdue_idle_seconds
+        )
         unless on (cluster, namespace, pod, node) (
           gpuledger_pod_gpu_state{state!~"failing|init_only"}
           unless on (cluster, namespace, pod, node, resource, container, gpu, device) gpuledger:pod_overdue_idle_seconds

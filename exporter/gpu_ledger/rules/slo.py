@@ -61,9 +61,12 @@ def rates(settings: RuleSettings) -> Iterator[Rule]:
         "topk by (cluster, node) (1, group by (cluster, node, model) (gpuledger_gpu_info)) "
         "or on (cluster, node) gpuledger:node_model and on (cluster, node) gpuledger_node_capacity_units",
     )
-    held, per_node = agents('gpu_seconds_total{namespace!="", state!="unknown"}'), "cluster, node, namespace"
+    held, per_node = f'sum by ({_BY}) (gpuledger:sli_total:rate{{slo="use"}})', "cluster, node, namespace"
     indicators = {
-        "use": (agents('gpu_seconds_total{state="active"}'), held),
+        "use": (
+            agents('gpu_seconds_total{state="active"}'),
+            agents('gpu_seconds_total{namespace!="", state!="unknown"}'),
+        ),
         "weighted": (agents("busy_seconds_total"), held),
         "reserved": (held, agents('gpu_seconds_total{state!="unknown"}')),
         "coverage": (
@@ -84,8 +87,8 @@ def rates(settings: RuleSettings) -> Iterator[Rule]:
             yield record(f"slo_{side}:rate", f"sum by ({by}) (gpuledger:sli_{side}:rate{only})", scope=scope)
 
 
-def _attainment(matchers: str, window: float) -> Rule:
-    good, total = (f"sum_over_time(gpuledger:slo_{side}:rate{matchers}[{span(window)}])" for side in ("good", "total"))
+def _attainment(series: str, window: float) -> Rule:
+    good, total = (f"sum_over_time(gpuledger:slo_{side}:{series}[{span(window)}])" for side in ("good", "total"))
     return record("slo_attainment:ratio", f"clamp_max({good} / ({total} > 0), 1)", window=span(window))
 
 
@@ -94,15 +97,18 @@ def burn_rates(settings: RuleSettings) -> Iterator[Rule]:
     for slo, objective in objectives(settings).items():
         yield record("slo_objective:ratio", f"vector({objective:g})", slo=slo)
         for window in sorted({window for burn in BURNS[slo] for window in burn[:2]} - {settings.slo_window}):
-            yield _attainment(f'{{slo="{slo}", scope=~"{scopes}"}}', window)
+            yield _attainment(f'rate{{slo="{slo}", scope=~"{scopes}"}}', window)
     yield record(
         "slo_burn_rate",
         "(1 - gpuledger:slo_attainment:ratio) / on (slo) group_left () (1 - gpuledger:slo_objective:ratio)",
     )
 
 
-def budgets(settings: RuleSettings) -> Iterator[Rule]:
-    yield _attainment("", settings.slo_window)
+def budgets(settings: RuleSettings, interval: float) -> Iterator[Rule]:
+    """From one sum for each `interval`, so that the whole window has few samples."""
+    for side in ("good", "total"):  # a shade shorter, or Prometheus 2 could take a sample twice
+        yield record(f"slo_{side}:sum", f"sum_over_time(gpuledger:slo_{side}:rate[{span(interval - 0.001)}])")
+    yield _attainment("sum", settings.slo_window)
     yield record("slo_budget_remaining:ratio", f'1 - gpuledger:slo_burn_rate{{window="{span(settings.slo_window)}"}}')
 
 

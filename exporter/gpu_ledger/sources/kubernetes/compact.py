@@ -12,11 +12,11 @@ from gpu_ledger.analysis.fit import footprint
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.analysis.system_pods import may_be_a_plugin
 from gpu_ledger.model import Amounts, Node, Pod
-from gpu_ledger.sources.kubernetes import schema
 from gpu_ledger.sources.kubernetes.decode import Json, shared
+from gpu_ledger.sources.kubernetes.outline import Outline
 from gpu_ledger.sources.kubernetes.pods import decode_pod
 
-_OUTLINES = msgspec.json.Decoder(schema.Outline)
+_OUTLINES = msgspec.json.Decoder(Outline)
 _MOST_KNOWN = 10_000
 
 

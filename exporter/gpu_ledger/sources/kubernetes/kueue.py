@@ -8,8 +8,8 @@ from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.analysis.workloads import workload_of
 from gpu_ledger.model import Queued, Workload
 from gpu_ledger.sources.kubernetes import schema
+from gpu_ledger.sources.kubernetes.containers import template_requests
 from gpu_ledger.sources.kubernetes.decode import Json, decoding, seconds
-from gpu_ledger.sources.kubernetes.pods import template_requests
 
 GROUP = "kueue.x-k8s.io"
 

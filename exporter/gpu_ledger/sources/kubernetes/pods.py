@@ -1,6 +1,6 @@
 """Pods, from the API's JSON."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 from sys import intern
 from typing import TypeVar, cast
@@ -8,15 +8,10 @@ from typing import TypeVar, cast
 import msgspec
 
 from gpu_ledger.analysis.lifecycle import may_be_failing
-from gpu_ledger.analysis.requests import effective_requests
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.analysis.workloads import revision_of, workload_of
 from gpu_ledger.model import (
-    Amounts,
     ClaimRef,
-    Container,
-    ContainerKind,
-    Exit,
     Failure,
     Owner,
     Placement,
@@ -25,12 +20,12 @@ from gpu_ledger.model import (
     Workload,
 )
 from gpu_ledger.sources.kubernetes import schema
-from gpu_ledger.sources.kubernetes.decode import Json, allowance, amounts, condition, decoding, seconds, shared
+from gpu_ledger.sources.kubernetes.containers import containers_of, requests_of, with_hami_cards
+from gpu_ledger.sources.kubernetes.decode import Json, allowance, condition, decoding, seconds, shared
 
 _Name = TypeVar("_Name", Workload, Owner, Placement)
 _PODS = msgspec.json.Decoder(schema.Pod, strict=False)
 _UNBOUND = msgspec.json.Decoder(schema.UnboundPod, strict=False)
-_NO_STATUS, _NO_CONTAINER_STATUS = schema.PodStatus(), schema.ContainerStatus()
 
 
 def decode_pod(raw: Json, resources: GpuResources) -> Pod:
@@ -39,14 +34,10 @@ def decode_pod(raw: Json, resources: GpuResources) -> Pod:
         return _pod(pod, None if pod.spec.node_name else _scheduling(_UNBOUND.decode(raw).spec, pod.status), resources)
 
 
-def template_requests(spec: schema.PodSpec) -> Amounts:
-    return _requests(spec, tuple(_containers(spec, _NO_STATUS)))
-
-
 def _pod(pod: schema.Pod, scheduling: Scheduling | None, resources: GpuResources) -> Pod:
     metadata, spec, status = pod.metadata, pod.spec, pod.status
-    containers = tuple(_containers(spec, status))
-    requests = _requests(spec, containers)
+    containers = tuple(containers_of(spec, status))
+    requests = requests_of(spec, containers)
     if ignored := sorted(filter(resources.is_ignored, requests)):
         requests = {name: amount for name, amount in requests.items() if name not in ignored}
         if scheduling:
@@ -78,7 +69,7 @@ def _pod(pod: schema.Pod, scheduling: Scheduling | None, resources: GpuResources
     if not (record.gpus or claims or scheduling or any(map(may_be_failing, containers))):
         return record
     if metadata.annotations and metadata.annotations.hami_cards:
-        containers = tuple(_with_hami_cards(containers, metadata.annotations.hami_cards, record.gpus))
+        containers = tuple(with_hami_cards(containers, metadata.annotations.hami_cards, record.gpus))
     extended = status.extended_resource_claim_status
     initialized, ready = condition(status.conditions, "Initialized"), condition(status.conditions, "Ready")
     return msgspec.structs.replace(
@@ -114,82 +105,6 @@ def _claims(spec: schema.PodSpec, status: schema.PodStatus) -> Iterator[ClaimRef
             yield ClaimRef(entry.name, name, entry.resource_claim_template_name or "")
     if status.extended_resource_claim_status:
         yield ClaimRef("", status.extended_resource_claim_status.resource_claim_name)
-
-
-def _with_hami_cards(containers: Sequence[Container], annotation: str, gpus: Amounts) -> Iterator[Container]:
-    """It reads "UUID,type,memory,cores:" for each card, with ";" after each container, whether or not it has any."""
-    lists = [tuple(card.partition(",")[0] for card in part.split(":") if card) for part in annotation.split(";")]
-    chosen = list(filter(None, lists))
-    asking = [container for container in containers if not gpus.keys().isdisjoint(container.requests)]
-    if len(asking) != len(chosen):  # older versions leave out init containers
-        asking = [container for container in asking if container.kind is ContainerKind.APP]
-    cards = dict(zip((c.name for c in asking), chosen, strict=True)) if len(asking) == len(chosen) else {}
-    return (msgspec.structs.replace(container, cards=cards.get(container.name, ())) for container in containers)
-
-
-def _requests(spec: schema.PodSpec, containers: Sequence[Container]) -> Amounts:
-    pod_level = amounts(spec.resources.requests if spec.resources else None)
-    return effective_requests(containers, pod_level, amounts(spec.overhead))
-
-
-def _containers(spec: schema.PodSpec, status: schema.PodStatus) -> Iterator[Container]:
-    reported = {
-        found.name: found for found in (*(status.init_container_statuses or ()), *(status.container_statuses or ()))
-    }
-    resize = condition(status.conditions, "PodResizePending")
-    refused = resize is not None and resize.reason == "Infeasible"
-    policy, extended = spec.restart_policy, status.extended_resource_claim_status
-    mappings = extended.request_mappings if extended else ()
-    for init in spec.init_containers or ():
-        kind = ContainerKind.SIDECAR if init.restart_policy == "Always" else ContainerKind.INIT
-        yield _container(init, kind, "Never" if policy == "Never" else "OnFailure", reported, refused, mappings)
-    for app in spec.containers:
-        yield _container(app, ContainerKind.APP, policy, reported, refused, mappings)
-
-
-def _container(
-    spec: schema.Container,
-    kind: ContainerKind,
-    pod_policy: str,
-    statuses: dict[str, schema.ContainerStatus],
-    resize_refused: bool,
-    mappings: Sequence[schema.RequestMapping],
-) -> Container:
-    asked = spec.resources or schema.Resources()
-    requests = amounts((asked.limits or {}) | (asked.requests or {}))  # a limit alone is also the request
-    status = statuses.get(spec.name) or _NO_CONTAINER_STATUS
-    state = status.state
-    return Container(
-        name=intern(spec.name),
-        kind=kind,
-        requests=requests if kind is ContainerKind.INIT else _while_resizing(requests, status, resize_refused),
-        restart_policy=intern(spec.restart_policy or pod_policy),
-        ready=status.ready,
-        restarts=status.restart_count,
-        waiting_reason=state.waiting.reason if state.waiting else "",
-        running=state.running is not None,
-        started=seconds(state.running.started_at) if state.running else None,
-        exit=_exit(state.terminated),
-        previous_exit=_exit(status.last_state.terminated),
-        claims=(
-            *((use.name, use.request or "") for use in asked.claims or ()),
-            *(("", mapping.request_name) for mapping in mappings if mapping.container_name == spec.name),
-        ),
-    )
-
-
-def _while_resizing(requests: Amounts, status: schema.ContainerStatus, refused: bool) -> Amounts:
-    """The scheduler counts the larger of the old and the new size, or the old if the kubelet has refused the new."""
-    if status.resources is None:
-        return requests
-    sizes = [amounts(status.resources.requests), amounts(status.allocated_resources), {} if refused else requests]
-    if sizes[0] == sizes[1] == requests:
-        return requests
-    return shared({name: max(size.get(name, 0) for size in sizes) for size in sizes for name in size})
-
-
-def _exit(detail: schema.StateDetail | None) -> Exit | None:
-    return None if detail is None else Exit(detail.exit_code, seconds(detail.started_at), seconds(detail.finished_at))
 
 
 def _scheduling(spec: schema.SchedulingSpec, status: schema.PodStatus) -> Scheduling:

@@ -170,46 +170,6 @@ class Pod(Shape, frozen=True):
     status: PodStatus = PodStatus()
 
 
-# An outline of a pod: all that decides what it takes up and whether it is of interest, and nothing that differs
-# between the pods of one workload for other reasons.
-
-
-class Waiting(Shape, frozen=True):
-    reason: str = ""
-
-
-class StateOutline(Shape, frozen=True):
-    waiting: Waiting | None = None
-
-
-class ContainerOutline(Shape, frozen=True):
-    name: str = ""
-    restart_count: int = 0
-    state: StateOutline | None = None
-    resources: Raw = Raw(b"null")
-    allocated_resources: Raw = Raw(b"null")
-
-
-class ConditionOutline(Shape, frozen=True):
-    type: str
-    reason: str | None = None
-
-
-class StatusOutline(Shape, frozen=True):
-    phase: str = ""
-    conditions: list[ConditionOutline] | None = None
-    init_container_statuses: list[ContainerOutline] | None = None
-    container_statuses: list[ContainerOutline] | None = None
-    resource_claim_statuses: Raw = Raw(b"null")
-    extended_resource_claim_status: Raw = Raw(b"null")
-
-
-class Outline(Shape, frozen=True):
-    metadata: Identity
-    spec: PodSpec
-    status: StatusOutline = StatusOutline()
-
-
 # Read from a pod only while it is not bound.
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

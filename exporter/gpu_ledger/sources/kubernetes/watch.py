@@ -11,7 +11,8 @@ import msgspec
 
 from gpu_ledger.sources.kubernetes import schema
 from gpu_ledger.sources.kubernetes.client import GONE, NOT_FOUND, TOO_MANY_REQUESTS, ApiError, Client, garbled, refusal
-from gpu_ledger.sources.kubernetes.decode import Json, UndecodableError, identity
+from gpu_ledger.sources.kubernetes.decode import Json, identity
+from gpu_ledger.sources.kubernetes.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -55,22 +56,15 @@ class Watch(Generic[_Record]):
         deleted: Callable[[_Record], None] | None = None,
         changed: Callable[[_Record | None, _Record | None], None] | None = None,
     ) -> None:
-        """Objects that decode to None are not kept. `deleted` gets each object's last state.
-
-        `changed` gets each record as it was and as it is. Both are called in the watch's thread, under `lock`.
-        """
+        """`decode`, `deleted` and `changed` are the store's."""
         self._client = client
         self._pattern = self.path = path
         self._optional = optional
         self._served = not optional  # until the server has answered
-        self._deleted = deleted
-        self._changed = changed or (lambda old, new: None)
-        self._decode = decode
         self._query = dict(query or {})
         self._timing = timing
-        self.lock = threading.RLock()
-        self._objects: dict[str, _Record] = {}
-        self._undecodable: dict[str, str] = {}
+        self._store = Store(decode, deleted, changed)
+        self.lock = self._store.lock
         self._vouched = 0.0
         self._version = ""  # empty when a list is needed
         self._heard: float | None = None
@@ -93,8 +87,8 @@ class Watch(Generic[_Record]):
             # As during a list that crawls, or after this process has been paused.
             if not problem and self._running and silence > self._timing.watch_seconds + 2 * self._timing.slack:
                 problem = f"{self.path} has not been heard of for too long. Check the API server's health."
-            odd = next((f"{error}. Please report this as a bug." for error in self._undecodable.values()), "")
-            return Snapshot(tuple(self._objects.values()), not problem, problem or odd, self._heard, self._served)
+            records, error = self._store.contents()
+            return Snapshot(records, not problem, problem or error, self._heard, self._served)
 
     def list_now(self, progress: Callable[[str], None]) -> None:
         """The first list, in this thread. A failure shows in the snapshot."""
@@ -146,32 +140,22 @@ class Watch(Generic[_Record]):
         # Jitter keeps a fleet of agents from coming back in step.
         self._stopped.wait(min(retry_after, timing.max_retry_after) + random.uniform(ceiling / 2, ceiling))
 
-    def _list(self, progress: Callable[[str], None] | None = None) -> None:
+    def _list(self, progress: Callable[[str], None] = lambda _: None) -> None:
         group, any_version, rest = self._pattern.partition(f"/{ANY_VERSION}/")
         if any_version:
             self.path = f"{group}/{self._client.read(group, {}, schema.Group).preferred_version.version}/{rest}"
-        objects: dict[str, _Record] = {}
-        undecodable: dict[str, str] = {}
-        listed = 0
-        if progress:
-            progress(f"reading {self.path.rpartition('/')[2]}")
-        for page in self._client.pages(self.path, self._query | {"limit": str(self._timing.page_size)}):
-            for raw in page.items or ():
-                key = _key(identity(raw))
-                if (record := self._record(raw, key, undecodable)) is not None:
-                    old = self._objects.get(key)
-                    objects[key] = old if old == record and old is not None else record  # or all would be held twice
-            listed += len(page.items or ())
-            if progress:
+        version = ""
+
+        def objects() -> Iterator[Json]:
+            nonlocal version
+            listed = 0
+            for page in self._client.pages(self.path, self._query | {"limit": str(self._timing.page_size)}):
                 progress(f"reading {self.path.rpartition('/')[2]}: {listed:,} so far")
-        with self.lock:
-            for key, record in objects.items():
-                if (old := self._objects.pop(key, None)) is not record:
-                    self._changed(old, record)
-            for gone in self._objects.values():
-                self._changed(gone, None)
-            self._objects, self._undecodable = objects, undecodable
-        self._version = page.metadata.resource_version
+                yield from page.items or ()
+                listed, version = listed + len(page.items or ()), page.metadata.resource_version
+
+        self._store.replace_all(objects())
+        self._version = version
         # The count of failures stands until a watch works too, or a server that only lists would be listed flat out.
         self._vouch()
         self.tried.set()
@@ -206,39 +190,13 @@ class Watch(Generic[_Record]):
             raise refusal(self.path, msgspec.json.decode(event.object, type=schema.Status).code, event.object)
         found = identity(event.object)
         if event.type != "BOOKMARK":
-            key = _key(found)
-            undecodable: dict[str, str] = {}
-            last = record = self._record(event.object, key, undecodable)
-            if event.type == "DELETED":
-                record, undecodable = None, {}
-            with self.lock:
-                self._undecodable.pop(key, None)
-                self._undecodable |= undecodable
-                if (old := self._objects.get(key)) != record:
-                    if record is None:
-                        del self._objects[key]
-                    else:
-                        self._objects[key] = record
-                    self._changed(old, record)
-                if event.type == "DELETED" and self._deleted and last is not None:
-                    self._deleted(last)
+            self._store.update(found, event.object, deleted=event.type == "DELETED")
         self._version = found.resource_version
-
-    def _record(self, raw: Json, key: str, undecodable: dict[str, str]) -> _Record | None:
-        try:
-            return self._decode(raw)
-        except UndecodableError as error:
-            undecodable[key] = str(error)
-            return None
 
     def _vouch(self) -> None:
         with self.lock:
             self._heard, self._problem, self._served = time.time(), "", True
             self._vouched = time.monotonic()
-
-
-def _key(found: schema.Identity) -> str:
-    return f"{found.namespace}/{found.name}"
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
