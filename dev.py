@@ -4,7 +4,7 @@
 python3 dev.py demo [flags]      the demo (needs only Python)
 python3 dev.py test [args]       the tests; arguments go to pytest
 python3 dev.py hardware [flags]  known loads on an unused NVIDIA GPU, against our states and nvidia-smi
-python3 dev.py versions [names]  the tests on the oldest and newest Kubernetes, Prometheus, Python and libraries
+python3 dev.py versions [names]  the tests on the oldest and newest Kubernetes, Helm, Prometheus, Python and libraries
 python3 dev.py benchmark [names] speed, memory and series, against their targets
 python3 dev.py lint              ruff, mypy and the layering check
 python3 dev.py generate          rewrite the rules, the dashboards and the reference pages from their sources

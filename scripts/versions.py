@@ -23,6 +23,12 @@ def _kubernetes(prefix: Path, version: str) -> int:
     return _pytest(_END_TO_END, programs=prefix / "bin")
 
 
+def _helm(prefix: Path, package: str) -> int:
+    from_conda(prefix, package)
+    subprocess.call([prefix / "bin/helm", "version", "--short"])
+    return _pytest("tests/cluster/test_deploy.py", programs=prefix / "bin")
+
+
 def _prometheus(prefix: Path, suite: str, packages: str, *tests: str) -> int:
     from_debian(prefix, "download", *packages.split(), suite=suite)
     subprocess.call([prefix / "usr/bin/prometheus", "--version"])
@@ -42,6 +48,8 @@ def _python(prefix: Path, python: str, resolution: str) -> int:
 
 RUNS: dict[str, Callable[[Path], int]] = {
     "oldest-kubernetes": lambda prefix: _kubernetes(prefix, "1.17.2"),
+    "oldest-helm": lambda prefix: _helm(prefix, "kubernetes-helm=3.14"),
+    "newest-helm": lambda prefix: _helm(prefix, "kubernetes-helm"),
     "oldest-prometheus": lambda prefix: _prometheus(prefix, "bookworm", "prometheus"),
     "newest-prometheus": lambda prefix: _prometheus(prefix, "sid", "prometheus promtool", _END_TO_END),
     "oldest-python": lambda prefix: _python(prefix, "python=3.11", "lowest-direct"),
