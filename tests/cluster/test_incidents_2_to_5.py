@@ -231,7 +231,7 @@ def test_doctor_says_what_is_missing_and_how_to_fix_it(world, plane, nvml_librar
         "nvml": "--nvml-library",
         "kubelet": "Mount the kubelet's",
         "proc": "hostPID: true",
-        "kubernetes": "rbac.yaml",
+        "kubernetes": "docs/security.md",
     }
     assert (status, {source: advice[source] in text for source, text in amiss.items()}) == (
         1,

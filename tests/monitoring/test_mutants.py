@@ -14,7 +14,7 @@ _TOKENS = re.compile(
 )
 _OPPOSITE = {"=": "!=", "!=": "=", "=~": "!~", "!~": "=~", ">": "<=", ">=": "<", "<": ">=", "<=": ">", "==": "!="}
 # These two only check that a total exists, and the total of `use` exists whenever they matter.
-_SAME_RULE = {("gpuledger:sli_good:rate", "weighted", 0), ("gpuledger:sli_good:rate", "reserved", 2)}
+_SAME_RULE = {("gpuledger:sli_good:rate", "weighted", 0), ("gpuledger:sli_good:rate", "reserved", 1)}
 
 
 def changes(expr):
@@ -75,7 +75,7 @@ def test_a_story_notices(group, position, change, original):
         if len(variants) != len(list(changes(original["expr"]))):
             return False
         rules[position] = rules[position] | {"expr": variants[change][1]}
-        complaint = CASES[number].run(groups)
+        complaint = CASES[number].run(groups, doubled="no_cluster_role" in name)  # where clusters differ from one
         assert "parse error" not in complaint
         return bool(complaint)
 
