@@ -10,7 +10,8 @@
 {{- end }}
 {{- $text = .Files.Get "files/rules.yaml" }}
 {{- end }}
-{{- $groups := get (fromYaml $text) "groups" | required "rules.file has no rule groups. Give what `gpu-ledger rules` prints, with --set-file." }}
+{{- $parsed := fromYaml $text }}
+{{- $groups := get $parsed "groups" | required (print "rules.file has no rule groups. Give what `gpu-ledger rules` prints, with --set-file. " (get $parsed "Error")) }}
 {{- range $group := $groups }}
 {{- $kept := list }}
 {{- range .rules }}

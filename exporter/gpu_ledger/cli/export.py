@@ -1,5 +1,6 @@
 """What the exporting commands share: step the roles, then print or serve the result."""
 
+import gc
 import logging
 import signal
 import sys
@@ -7,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import chain
+from itertools import chain, count
 
 from gpu_ledger.cli.settings import Settings, commands
 from gpu_ledger.knowledge import pooled
@@ -20,6 +21,7 @@ from gpu_ledger.server.listener import Server
 log = logging.getLogger(__name__)
 
 _LONGEST_REST = 10
+_STEPS_A_FULL_COLLECTION = 300
 
 Start = Callable[[Settings, ExitStack], Role]
 """Makes a role, and leaves on the stack whatever must be closed."""
@@ -39,7 +41,7 @@ def export(settings: Settings, *starts: Start, announce: Callable[[str], None] |
             server = Server(*settings.listen, tls, guard.token(settings.token_file))
             roles = [start(settings, stack) for start in starts]
             log.info("serving %s/metrics", server.url)
-            while True:
+            for steps in count(1):
                 began, worked = time.monotonic(), time.thread_time()
                 exposition, knowledge = _step(roles), pooled(role.knowledge for role in roles)
                 page = partial(knowledge.page, settings.resources, settings.durations, commands(settings))
@@ -47,11 +49,14 @@ def export(settings: Settings, *starts: Start, announce: Callable[[str], None] |
                 if announce:
                     announce(server.url)
                 interval = min(settings.interval, *(role.max_interval for role in roles))
+                # The collector is set to run rarely, and a step's few cycles would hold on to whole pictures.
+                gc.collect(1 if steps % _STEPS_A_FULL_COLLECTION else 2)
                 # However large the cluster, steps take about a third of a core at most.
                 rest = min(2 * (time.thread_time() - worked), _LONGEST_REST)
                 time.sleep(max(began + interval - time.monotonic(), interval / 4, rest))
         except KeyboardInterrupt:
-            return 0
+            pass
+        return 0
 
 
 def _step(roles: Sequence[Role]) -> list[bytes]:

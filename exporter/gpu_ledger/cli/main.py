@@ -17,7 +17,7 @@ from gpu_ledger.views.words import listing, printable
 
 
 def collect_garbage_rarely() -> None:
-    """A large cluster is a million records with no cycles. By default the collector walks them again and again."""
+    """A large cluster is a million records that make no cycles. By default the collector walks them again and again."""
     gc.set_threshold(200_000)
 
 

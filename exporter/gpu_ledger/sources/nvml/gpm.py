@@ -9,7 +9,7 @@ from gpu_ledger.sources.nvml.calls import Handle, optional
 
 _LEAST_INTERVAL = 0.11  # the driver's counters move every 100 ms
 _MEDIA = [
-    number
+    number[0] if isinstance(number, tuple) else number  # as some are in older versions of pynvml
     for name, number in vars(pynvml).items()
     if name.startswith(tuple(f"NVML_GPM_METRIC_{unit}_" for unit in ("NVDEC", "NVENC", "NVJPG", "NVOFA")))
 ]
@@ -72,7 +72,7 @@ def _sample(handle: Handle, instance: int | None) -> Any:
 def _between(earlier: Any, later: Any) -> Activity:
     # A driver that does not know one of the media metrics may refuse the whole request.
     for metrics in (_METRICS, _METRICS[:2]):
-        request = pynvml.c_nvmlGpmMetricsGet_t()  # older versions of pynvml take no arguments here
+        request = pynvml.c_nvmlGpmMetricsGet_t()
         request.version, request.numMetrics = pynvml.NVML_GPM_METRICS_GET_VERSION, len(metrics)
         request.sample1, request.sample2 = earlier, later
         for slot, metric in zip(request.metrics, metrics, strict=False):
