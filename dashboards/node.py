@@ -3,7 +3,7 @@
 from grafana_foundation_sdk.models import dashboard as model
 
 from dashboards.board import Board, choice, variable
-from dashboards.panels import Label, Value, chart, data_figure, figure, link, listing, timeline
+from dashboards.panels import TO_NODE, Label, Value, chart, data_figure, figure, listing, timeline
 from dashboards.queries import (
     HELD,
     HOLDING,
@@ -66,7 +66,7 @@ _TABLE = listing(
     HELD,
     (
         Label("Pod", "who"),
-        Label("Node", "node", link("node", node="Node", namespace="")),
+        TO_NODE,
         Label("Resource", "resource"),
         Label("Phase", "phase"),
         Value(

@@ -1,7 +1,7 @@
 """Where are my GPUs now?"""
 
 from dashboards.board import Board
-from dashboards.panels import NONE, Label, Value, chart, data_figure, figure, link, listing
+from dashboards.panels import NONE, TO_NODE, Label, Value, chart, data_figure, figure, link, listing
 from dashboards.queries import (
     MODEL,
     NAMESPACE,
@@ -21,7 +21,6 @@ _WORKLOAD = "cluster, namespace, workload_kind, workload"
 _RESOURCE = "cluster, resource"
 _MOST = 10
 _UNITS = "Units of all resources together: a MIG instance or a time slice counts as one."
-_TO_NODE = Label("Node", "node", link("node", node="Node", namespace=""))
 # The cluster role's own problems have no node, and matter whichever is chosen.
 _BLIND = f"""({on_nodes(":blind_spot")} or {series(":blind_spot", 'node=""')})"""
 
@@ -103,7 +102,7 @@ _UNSEEN = listing(
     "The exporter's log and its own page say why.",
     f"topk(100, {_BLIND})",
     "",
-    (Label("Problem", "problem"), _TO_NODE),
+    (Label("Problem", "problem"), TO_NODE),
 )
 
 _BY_RESOURCE = listing(
@@ -133,7 +132,7 @@ _TROUBLE = listing(
     "Up to 100 ways in which nodes' hardware, offers and use disagree. `gpu-ledger doctor` there says more.",
     f"topk(100, {on_nodes(':node_trouble')})",
     "",
-    (_TO_NODE, Label("Problem", "problem")),
+    (TO_NODE, Label("Problem", "problem")),
     empty=none_unless(_BLIND, "node"),
 )
 

@@ -45,6 +45,9 @@ def link(board: str, **columns: str) -> str:
     return f"/d/{dashboard_uid(board)}?" + "&".join((*kept, *given, "${__url_time_range}"))
 
 
+TO_NODE = Label("Node", "node", link("node", node="Node", namespace=""))
+
+
 def _query(position: int, expr: str) -> prometheus.Dataquery:
     return prometheus.Dataquery().ref_id(_ref(position)).expr(expr).datasource(SOURCE)
 

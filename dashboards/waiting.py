@@ -1,7 +1,7 @@
 """Who waits, why, and who is in their way?"""
 
 from dashboards.board import Board
-from dashboards.panels import NONE, Label, Value, chart, data_figure, figure, link, listing
+from dashboards.panels import NONE, TO_NODE, Label, Value, chart, data_figure, figure, listing
 from dashboards.queries import HELD, NAMESPACE, SEEN, SUPPLY, joined, labelled, on_nodes, or_zero, series, supply
 
 _MOST = 100
@@ -83,7 +83,7 @@ _HOLDERS = listing(
         Label("State", "state"),
         Label("Reclaimable", "reclaimable"),
         Label("Keeps out", "waiter"),
-        Label("Node", "node", link("node", node="Node", namespace="")),
+        TO_NODE,
         Value("Units", f"max by ({HELD}) ({series('pod_requested_units')} or {series('pod_stuck_units')})"),
         Label("Reason", "reason"),
     ),
@@ -110,7 +110,7 @@ _BY_NODE = listing(
     f"topk({_MOST}, {_FREE} > 0)",
     SUPPLY,
     (
-        Label("Node", "node", link("node", node="Node", namespace="")),
+        TO_NODE,
         Label("Resource", "resource"),
         Value("Free", _FREE),
         Value("Offered", supply("allocatable")),

@@ -7,22 +7,11 @@ from collections import defaultdict
 from msgspec.structs import astuple
 
 from gpu_ledger.analysis.quantity import duration
+from tests.rig.wire import field, varint
 
 _STALE = struct.pack("<Q", 0x7FF0000000000002)
 _READ_LATER_GROUPS = ("gpuledger:slo_burn_rate", "gpuledger:slo_budget_remaining:ratio")
 _BATCH = 2**21
-
-
-def _varint(number):
-    octets = bytearray()
-    while number > 127:
-        octets.append(number & 127 | 128)
-        number >>= 7
-    return bytes(octets) + bytes([number])
-
-
-def _field(number, content):
-    return bytes([number << 3 | 2]) + _varint(len(content)) + content
 
 
 class History:
@@ -30,24 +19,24 @@ class History:
 
     def __init__(self, prometheus, start, end, step):
         self.prometheus, self.start, self.end, self.step = prometheus, start, end, step
-        self._stamps = {moment: b"\x10" + _varint(moment * 1000) for moment in range(start, end + 1)}
+        self._stamps = {moment: b"\x10" + varint(moment * 1000) for moment in range(start, end + 1)}
 
     def write(self, series, step=None):
         """Each series is its labels, with its values by time."""
         step, batch = step or self.step, bytearray()
         for labels, values in series:
-            named = (_field(1, key.encode()) + _field(2, text.encode()) for key, text in sorted(labels.items()) if text)
+            named = (field(1, key.encode()) + field(2, text.encode()) for key, text in sorted(labels.items()) if text)
             samples = {t + step: _STALE for t in values if t + step not in values and t + step <= self.end}
             samples |= {moment: struct.pack("<d", value) for moment, value in values.items()}
-            timed = (_field(2, b"\x09" + samples[moment] + self._stamps[moment]) for moment in sorted(samples))
-            batch += _field(1, b"".join((*(_field(1, label) for label in named), *timed)))
+            timed = (field(2, b"\x09" + samples[moment] + self._stamps[moment]) for moment in sorted(samples))
+            batch += field(1, b"".join((*(field(1, label) for label in named), *timed)))
             if len(batch) > _BATCH:
                 self._send(batch)
         self._send(batch)
 
     def _send(self, batch):
         if batch:  # in Snappy's format, as one literal
-            body = _varint(len(batch)) + b"\xfc" + struct.pack("<I", len(batch) - 1) + batch
+            body = varint(len(batch)) + b"\xfc" + struct.pack("<I", len(batch) - 1) + batch
             headers = {"Content-Type": "application/x-protobuf", "Content-Encoding": "snappy"}
             request = urllib.request.Request(f"{self.prometheus.url}/api/v1/write", body, headers)
             urllib.request.urlopen(request, timeout=120).close()

@@ -8,22 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
+from tests.rig.wire import field
+
 _BURST, _PER_SECOND = 10, 100
-
-
-def _field(number, *parts):
-    payload = b"".join(part.encode() if isinstance(part, str) else part for part in parts)
-    length, size = bytearray(), len(payload)
-    while size > 127:
-        length.append(size & 127 | 128)
-        size >>= 7
-    return bytes([number << 3 | 2, *length, size]) + payload
 
 
 def _devices(number, devices):
     """One group for each device, with the topology (field 3) that a real kubelet sends and we do not read."""
-    topology = _field(3, _field(1, b"\x08\x01"))
-    return b"".join(_field(number, _field(1, resource), _field(2, device), topology) for resource, device in devices)
+    topology = field(3, field(1, b"\x08\x01"))
+    return b"".join(field(number, field(1, resource), field(2, device), topology) for resource, device in devices)
 
 
 class Kubelet:
@@ -63,11 +56,11 @@ class Kubelet:
 
     def _list(self):
         return b"".join(
-            _field(
+            field(
                 1,
-                _field(1, name),
-                _field(2, namespace),
-                *(_field(3, _field(1, container), _devices(2, held)) for container, held in containers.items()),
+                field(1, name),
+                field(2, namespace),
+                *(field(3, field(1, container), _devices(2, held)) for container, held in containers.items()),
             )
             for (namespace, name), containers in list(self.pods.items())
         )
