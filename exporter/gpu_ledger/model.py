@@ -415,6 +415,12 @@ class Allocations(Struct, frozen=True):
 HOST = "host"
 """The owner of a process that is known to be in no pod."""
 
+READ_RIGHTS = (
+    "The agent needs user 0, the capabilities SYS_PTRACE and DAC_READ_SEARCH and, on a node with AppArmor, the profile "
+    "Unconfined."
+)
+"""What it takes to read every pod's open files."""
+
 MPS_SERVER = "nvidia-cuda-mps"
 """Its name, as far as the kernel keeps it."""
 
@@ -442,6 +448,14 @@ class Process(Struct, frozen=True):
     name: str = ""
     handle_only: bool = False  # it has the device open and has never given it work, as monitors do
     mps: bool = False  # an MPS server or client, whose work can be put down to another
+    worked: bool = False  # the driver says so, even where `utilization` is 0
+
+
+class Engine(NamedTuple):
+    """Shares of the time since the previous reading."""
+
+    load: float
+    traced: float  # the most of it that the driver puts down to processes
 
 
 class Card(Struct, frozen=True):
@@ -454,14 +468,18 @@ class Card(Struct, frozen=True):
     address: str = ""
     aliases: tuple[str, ...] = ()  # what device plugins may call it
     utilization: float | None = None  # of the busiest engine, since the previous reading
+    engines: tuple[Engine, ...] = ()  # those that worked, where the driver tells them apart
+    profiled: bool = False  # `utilization` is from profiling counters alone, which can stick at 0
     stirred: bool = False  # there are signs of work that could not be measured
     sm_activity: float | None = None
     memory_used: int | None = None
     memory_total: int | None = None
     housekeeping: int = MEMORY_FLOOR  # the most memory that it shows as used when empty
     power: float | None = None
+    power_limit: float | None = None  # as it left the factory
     processes: tuple[Process, ...] = ()
     all_listed: bool = True  # False when `processes` may lack some
+    hidden: frozenset[str] = frozenset()  # the cgroup UIDs of pods whose processes could not be read
     partitions: tuple["Card", ...] | None = None  # None when it is not partitioned
     instance: int | None = None  # a MIG partition's GPU instance
     share: float = 1  # of the physical card
@@ -473,6 +491,16 @@ class Hardware(Struct, frozen=True):
     bus: tuple[BusCard, ...] | None = None
     blind: frozenset[str] = frozenset()  # vendors whose driver could not read every card
     ignored: frozenset[str] = frozenset()  # UUIDs and addresses that, the user says, no plugin is meant to offer
+
+
+class Clues(Struct, frozen=True):
+    """What the kubelet and the API server tell the GPU sources about their node."""
+
+    node: str = ""
+    vendors: frozenset[str] = frozenset()  # of the devices that have been offered or held
+    uuids: frozenset[str] = frozenset()  # of the NVIDIA cards among them
+    pods: frozenset[tuple[str, str]] = frozenset()
+    passthrough: Mapping[str, str] = {}  # by PCI address, or "": a pod that is about to get that card through VFIO
 
 
 class NodeFacts(Struct, frozen=True):

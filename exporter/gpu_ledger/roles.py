@@ -1,16 +1,16 @@
 """The two roles. Each reads its sources, runs its analysis and returns samples."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Protocol, TypeVar
 
+from gpu_ledger.analysis.clues import gather_clues
 from gpu_ledger.analysis.cluster import ClusterReport, analyse_cluster
-from gpu_ledger.analysis.devices import vendors_on_offer
 from gpu_ledger.analysis.node import NodeReport, analyse_node
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.knowledge import Knowledge
 from gpu_ledger.metrics.collect import Sample, cluster_samples, health_samples, node_samples
-from gpu_ledger.model import Allocations, Cluster, Dra, Durations, Hardware, Health, NodeFacts, Pod
+from gpu_ledger.model import Allocations, Clues, Cluster, Dra, Durations, Hardware, Health, NodeFacts, Pod
 from gpu_ledger.sources.state_file import StateFile
 
 _Value_co = TypeVar("_Value_co", covariant=True)
@@ -102,7 +102,7 @@ class NodeObjects(Source[tuple[tuple[Pod, ...], bool, Dra]], Protocol):
 class GpuSource(Protocol):
     buffered: bool
 
-    def read(self, offered: Collection[str]) -> Hardware: ...
+    def read(self, clues: Clues) -> Hardware: ...
 
     @property
     def health(self) -> Iterable[Health]: ...
@@ -133,7 +133,7 @@ class NodeRole:
         self._clock = clock
         self._state = state
         self._last_step: float | None = None
-        self._vendors: set[str] | None = None  # of the devices that have been on offer
+        self._clues: Clues | None = None
         self.report = NodeReport(clocks=state.load(clock.time()) if state else {})
 
     @property
@@ -151,11 +151,10 @@ class NodeRole:
         return Knowledge(self._clock.time(), sources, agents={self.name: self.report})
 
     def read(self) -> NodeFacts:
-        if self._vendors is None:
-            self._vendors = vendors_on_offer(self._with(Hardware()), self._resources)
+        clues = self._clues or gather_clues(Clues(self.name), self._with(Hardware()), self._resources)
         # Slowest first, so that the pods are never older than what they are joined with.
-        facts = self._with(self._gpus.read(self._vendors))
-        self._vendors |= vendors_on_offer(facts, self._resources)
+        facts = self._with(self._gpus.read(clues))
+        self._clues = gather_clues(clues, facts, self._resources)
         return facts
 
     def _with(self, hardware: Hardware) -> NodeFacts:

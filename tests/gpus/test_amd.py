@@ -54,6 +54,23 @@ def test_rocm_work_shows_only_in_the_sensor(bench, card, app, percent, state, to
     assert (metrics.states("app"), metrics.value("pod_utilization_ratio")) == ([state], percent / 100)
 
 
+def test_memory_traffic_beside_a_rocm_process_may_be_its_copies(bench, card, app):
+    card.set(mem_busy_percent=4)
+    assert bench.after().states("app") == ["idle_empty"]
+
+    bench.host.compute(app, card, 9000)
+    assert bench.after().states("app") == ["unknown/unattributed_work"]
+
+
+@pytest.mark.parametrize(("refused", "state"), [("kube-proxy", "idle_empty"), ("app", "unknown/process_unreadable")])
+def test_an_unreadable_pod_casts_doubt_only_on_itself(bench, card, app, refused, state):
+    bench.refuse({"app": app, "kube-proxy": bench.host.process(bench.pod("kube-proxy"))}[refused])
+
+    metrics = bench.after()
+
+    assert (metrics.states("app"), metrics.value("source_up", source="amdgpu")) == ([state], 1)
+
+
 def test_an_integrated_gpu_whose_sensor_cannot_be_read(bench):
     card = bench.host.amd("0000:04:00.0", "0x1636", integrated=True)
     refuse(card.folder / "gpu_busy_percent")

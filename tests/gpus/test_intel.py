@@ -1,5 +1,3 @@
-import errno
-import os
 import shutil
 
 import pytest
@@ -134,19 +132,12 @@ def test_an_old_kernel_gives_no_figures(bench):
     assert bench.after().by("pod_gpu_state", "reason") == {"no_utilization": 2}
 
 
-@pytest.mark.parametrize(("lack", "advice"), [("rights", "SYS_PTRACE"), ("host PIDs", "hostPID: true")])
-def test_processes_out_of_sight_are_unknown_and_never_idle(bench, monkeypatch, caplog, lack, advice):
+@pytest.mark.parametrize(("lack", "advice"), [("rights", "Unconfined"), ("host PIDs", "hostPID: true")])
+def test_processes_out_of_sight_are_unknown_and_never_idle(bench, caplog, lack, advice):
     card = bench.host.intel("0000:03:00.0")
-    bench.host.open(*shared(bench, card, I915, ["app"], 1), card, 200, video=0.5)
-    readlink = os.readlink
-
-    def refused(path, **options):  # file modes would not stop root, which CI is
-        if "/fd/" in str(path):
-            raise PermissionError(errno.EACCES, "Permission denied")
-        return readlink(path, **options)
-
+    client = bench.host.open(*shared(bench, card, I915, ["app"], 1), card, 200, video=0.5)
     if lack == "rights":
-        monkeypatch.setattr(os, "readlink", refused)
+        bench.refuse(client.pid)
     else:
         shutil.rmtree(bench.host.proc)
         bench.host.clients = []
@@ -156,6 +147,18 @@ def test_processes_out_of_sight_are_unknown_and_never_idle(bench, monkeypatch, c
 
     assert (metrics.states("app"), metrics.value("source_up", source="intel")) == (["unknown/no_utilization"], 0)
     assert advice in caplog.text
+
+
+def test_an_unreadable_pod_casts_doubt_only_on_itself(bench):
+    card = bench.host.intel("0000:03:00.0")
+    parked, privileged = shared(bench, card, I915, ["parked", "privileged"], 2)
+    bench.host.open(parked, card, 200)
+    bench.refuse(privileged, bench.host.process(bench.pod("kube-proxy")))
+
+    metrics = bench.after()
+
+    assert (metrics.states("parked"), metrics.states("privileged")) == (["idle_loaded"], ["unknown/process_unreadable"])
+    assert metrics.value("source_up", source="intel") == 1
 
 
 KEYS = ["driver", "client-id", "engine-a", "engine-capacity-a", "cycles-a", "total-cycles-a", "resident-b", "memory-b"]

@@ -1,4 +1,4 @@
-"""MIG through NVML, with and without GPM, and through dcgm-exporter."""
+"""MIG through NVML, with and without GPM."""
 
 import shutil
 
@@ -8,33 +8,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gpu_ledger.demo.objects import NVIDIA
-from gpu_ledger.server.listener import Server
-from gpu_ledger.sources.gpus import dcgm
 from tests.rig.host import MIB
-from tests.rig.programs import free_port
-
-LARGE, SMALL = "nvidia.com/mig-3g.40gb", "nvidia.com/mig-1g.10gb"
-NAMES = ("busy", "parked", "empty")
+from tests.rig.mig import partitioned, states
 
 
 @pytest.fixture
 def driver(bench):
     return bench.nvidia(1)
-
-
-def partitioned(bench, driver, resources=(LARGE, SMALL, SMALL, SMALL), name=lambda part: part.uuid):
-    """3g, 1g, 1g and 1g, which leaves one slice of seven in no instance."""
-    parts = driver.partition(driver.gpus[0], 3, 1, 1, 1)
-    for resource, part in zip(resources, parts, strict=True):
-        bench.offer(resource, name(part))
-    uids = [bench.pod(*held) for held in zip(NAMES, resources, map(name, parts), strict=False)]
-    driver.run(parts[0], uids[0], 30000, 70)
-    driver.run(parts[1], uids[1], 2000, 0)
-    return parts
-
-
-def states(metrics):
-    return [state for name in NAMES for state in metrics.states(name)]
 
 
 @pytest.mark.parametrize(
@@ -108,6 +88,7 @@ def test_instances_that_may_not_be_read_are_unknown_with_the_remedy(bench, drive
     assert states(bench.after()) == ["unknown/driver_down"] * 3
     assert bench.ledger() == {"unknown": 1}
     assert "NVIDIA_MIG_MONITOR_DEVICES=all" in caplog.text
+    assert "Toolkit 1.18 to 1.20.0 ignores" in caplog.text
 
 
 layouts = st.lists(st.sampled_from([1, 2, 3, 4, 7]), max_size=7).filter(lambda sizes: sum(sizes) <= 7)
@@ -135,101 +116,11 @@ def test_repartitioning_needs_no_restart_and_the_ledger_holds_all_through(bench,
     assert bench.ledger() == {state: gpus for state, gpus in expected.items() if gpus > 1e-9}
 
 
-@pytest.fixture
-def exporter(bench):
-    """A stand-in dcgm-exporter, to be given rows of labels and fields."""
-    with Server("127.0.0.1", 0) as server:
-
-        def publish(gpu, *rows):
-            card = {
-                "gpu": 0,
-                "UUID": gpu.uuid,
-                "pci_bus_id": "00000000:41:00.0",
-                "device": "nvidia0",
-                "modelName": "A100",
-            }
-            lines = ["# HELP DCGM_FI_DEV_SM_CLOCK SM clock.", 'DCGM_FI_DEV_SM_CLOCK{gpu="0"} 1410']
-            for labels, fields in rows:
-                text = ",".join(f'{name}="{value}"' for name, value in (card | labels).items())
-                lines += [f"DCGM_FI_{name}{{{text}}} {value}" for name, value in fields.items()]
-            server.publish(["\n".join([*lines, ""]).encode()], ready=True)
-
-        bench.flags = {"dcgm-url": server.url}
-        yield publish
-        server.shutdown()
-
-
-def instance_rows(parts):
-    for part, name, active in zip(parts, (*NAMES, ""), (0.7, 0, 0, 0), strict=True):
-        labels = {"GPU_I_PROFILE": f"{part.slices}g.10gb", "GPU_I_ID": part.instance}
-        used = 12 + sum(tenant[2] for tenant in part.tenants)
-        fields = {"PROF_GR_ENGINE_ACTIVE": active, "DEV_FB_USED": used, "DEV_FB_FREE": 9000}
-        yield labels | {"namespace": name and "ml", "pod": name, "container": name and "main"}, fields
-
-
-@pytest.mark.parametrize("nvml", [True, False])
-def test_dcgm_exporter_says_what_an_a100s_instances_do(bench, driver, exporter, monkeypatch, caplog, nvml):
-    exporter(driver.gpus[0], *instance_rows(partitioned(bench, driver)))
-    if not nvml:
-        monkeypatch.delenv("LD_LIBRARY_PATH")
-
-    metrics = bench.after()
-
-    assert states(metrics) == ["active", "idle_loaded", "idle_empty"]
-    assert metrics.value("pod_allocated_gpus", pod="busy") == pytest.approx(3 / 7, 1e-5)
-    assert {s.labels["source"]: s.value for s in metrics.find("source_up")} == dict.fromkeys(
-        ["dcgm", "kubelet", "kubernetes", *["nvml"] * nvml], 1
-    )
-    assert (bench.gpus, metrics.find("gpu_fault"), caplog.text) == (1, [], "")
-
-
-@pytest.mark.parametrize(
-    ("fields", "state"),
-    [
-        ({"DEV_GPU_UTIL": 0, "DEV_FB_USED": 0}, "idle_empty"),
-        ({"DEV_GPU_UTIL": 0, "DEV_FB_USED": 9000}, "idle_loaded"),
-        ({"DEV_GPU_UTIL": 0, "DEV_DEC_UTIL": 5}, "active"),
-        ({"DEV_GPU_UTIL": 0, "PROF_GR_ENGINE_ACTIVE": 0.02}, "active"),
-        ({"DEV_GPU_UTIL": 9223372036854775794, "DEV_ENC_UTIL": 0}, "unknown/no_utilization"),
-        ({"DEV_GPU_UTIL": "NaN", "DEV_FB_USED": 0}, "unknown/no_utilization"),
-    ],
-)
-def test_a_whole_card_without_the_driver(bench, driver, exporter, monkeypatch, fields, state):
+@pytest.mark.parametrize(("watts", "state"), [(120, "idle_loaded"), (390, "unknown/no_utilization")])
+def test_gpms_zero_for_every_instance_needs_the_power_to_agree(bench, driver, watts, state):
     [gpu] = driver.gpus
-    monkeypatch.delenv("LD_LIBRARY_PATH")
-    bench.offer(NVIDIA, gpu.uuid)
-    bench.pod("app", NVIDIA, gpu.uuid)
-    exporter(gpu, ({}, fields))
+    gpu.gpm, gpu.watts, gpu.limit = True, watts, 700
+    partitioned(bench, driver)[0].percent = {}
+    driver.write()
 
-    assert bench.after().states("app") == [state]
-
-
-def test_when_dcgm_exporter_goes_quiet_its_last_word_is_not_kept(bench, driver, exporter, caplog):
-    exporter(driver.gpus[0], *instance_rows(partitioned(bench, driver)))
-    bench.after()
-    exporter(driver.gpus[0])
-
-    metrics = bench.after()
-
-    assert (metrics.states("parked"), metrics.value("source_up", source="dcgm")) == (["unknown/no_utilization"], 0)
-    assert "has no DCGM series" in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("body", "problem"),
-    [
-        (None, "Connection refused"),
-        (b'DCGM_FI_DEV_GPU_UTIL{UUID="x', "cannot be read"),
-        (b"#" * 2**21, "more than 1 MiB"),
-    ],
-    ids=["nobody there", "cut off", "too large"],
-)
-def test_a_wrong_dcgm_url_is_named_without_its_password(monkeypatch, body, problem):
-    monkeypatch.setattr(dcgm, "MAX_MIB", 1)
-    with Server("127.0.0.1", 0) as server:
-        server.publish([body], ready=True)
-        url = server.url if body else f"http://127.0.0.1:{free_port()}"
-        reading = dcgm.Dcgm(url.replace("//", "//me:secret@"), 10).read([])
-        server.shutdown()
-
-    assert (reading.cards, problem in reading.problem, "secret" in reading.problem) == ((), True, False)
+    assert states(bench.after()) == [state, state, "idle_empty"]

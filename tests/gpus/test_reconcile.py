@@ -4,7 +4,8 @@ import pynvml
 import pytest
 
 from gpu_ledger.demo import claims
-from gpu_ledger.demo.objects import NVIDIA
+from gpu_ledger.demo.objects import NVIDIA, with_status
+from gpu_ledger.sources import kubelet
 from tests.rig.host import AMD_ID, INTEL_ID, NVIDIA_ID, THREE_D, VGA
 from tests.rig.programs import eventually
 from tests.rig.simulation import LONG_AGO, holder
@@ -92,6 +93,46 @@ def test_a_card_falls_off_the_bus(bench, driver, removed):
     assert bench.ledger() == {"active": 1, "free": 1, "unavailable": 1}
 
 
+@pytest.mark.parametrize("how", ["no handle", "no name", "before the agent starts", "and is no longer offered"])
+def test_a_lost_cards_time_is_booked_to_its_model(bench, driver, how):
+    lost = driver.gpus[1]
+    if how.startswith("no "):
+        bench.after()
+    if how == "no name":
+        lost.errors = dict.fromkeys(("nvmlDeviceGetName", "nvmlDeviceGetPciInfo_v3"), pynvml.NVML_ERROR_GPU_IS_LOST)
+    else:
+        lost.error = pynvml.NVML_ERROR_GPU_IS_LOST
+    if how == "and is no longer offered":
+        del bench.kubelet.healthy[1]
+    driver.write()
+    bench.host.drop_off_the_bus(lost.address)
+
+    assert list(bench.after().by("gpu_seconds_total", "model")) == ["NVIDIA RTX A5000"]
+
+
+def test_a_dead_plugin_does_not_make_a_held_card_unhealthy(bench, driver):
+    bench.after()
+    bench.kubelet.healthy = []
+
+    metrics = bench.after()
+
+    assert (set(faults(metrics).values()), metrics.states("app")) == ({"not_offered"}, ["active"])
+
+
+@pytest.mark.parametrize(("grace", "expected"), [(60, set()), (0, {"not_offered"})])
+def test_a_restarted_kubelets_plugins_get_time_to_register(bench, driver, monkeypatch, grace, expected):
+    monkeypatch.setattr(kubelet, "REGISTRATION_GRACE", grace)
+    bench.after()
+    bench.kubelet.stop()
+    bench.kubelet.healthy = []
+    bench.kubelet.start()
+
+    metrics = eventually(lambda: (found := bench.after()).value("source_up", source="kubelet") and found)
+
+    assert (set(faults(metrics).values()), metrics.states("app")) == (expected, ["active"])
+    assert ("unavailable" in metrics.by("gpu_seconds_total", "state")) == bool(expected)
+
+
 def test_a_card_that_the_driver_never_listed(bench, driver):
     bench.host.pci("0000:c1:00.0", NVIDIA_ID, "0x2231", THREE_D, "nvidia")
 
@@ -107,6 +148,29 @@ def test_a_card_handed_to_a_virtual_machine_leaves_the_books(bench, driver):
     bench.kubelet.healthy.pop()
 
     assert (faults(bench.after()), bench.gpus) == ({}, 2)
+
+
+def test_the_driver_is_released_while_dra_hands_a_card_to_a_virtual_machine(bench, driver, caplog):
+    gpu = driver.gpus[-1]
+    device = claims.device("gpu-vfio-2", type="vfio", pciBusID=gpu.address)
+    claim = claims.allocated(claims.claim("ml/vm", LONG_AGO, of="vfio.gpu.nvidia.com"), "a", "gpu-vfio-2")
+    bench.after()
+    assert bench.holds_the_driver()
+
+    bench.dra = [claims.resource_slice("a", device), claim]
+    bench.pods["vm"] = with_status(claims.claiming(holder("vm", 0), "vm"), phase="Pending")
+    assert (bench.after(70).states("app"), bench.holds_the_driver()) == (["unknown/driver_down"], False)
+    assert "until the pod ml/vm has its card through VFIO" in caplog.text
+
+    bench.host.bind(driver.gpus.pop().address, "vfio-pci")
+    driver.write()
+    assert bench.after().states("app") == ["active"]
+
+    del bench.pods["vm"], bench.dra[1]
+    bench.host.bind(gpu.address, "nvidia")
+    driver.gpus.append(gpu)
+    driver.write()
+    assert bench.after(20).value("node_driver_gpus") == 3
 
 
 def test_unhealthy_cards_held_and_not_and_nothing_is_said_while_the_kubelet_is_down(bench, driver):

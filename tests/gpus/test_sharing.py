@@ -99,6 +99,28 @@ def test_shares_hold_when_the_card_turns_unhealthy_and_follow_a_new_number_of_re
     assert bench.ledger() == {"active": 0.1, "idle_loaded": 0.1, "idle_empty": 0.1, "free": 0.7}
 
 
+@pytest.mark.parametrize(
+    ("held", "resource", "offered", "share"),
+    [
+        pytest.param([""], NVIDIA, ["::0", "::1", "::2"], 1 / 3, id="switched on"),
+        pytest.param([""], f"{NVIDIA}.shared", ["::0", "::1", "::2"], 1 / 4, id="switched on, under a new name"),
+        pytest.param(["::1", "::2"], NVIDIA, [""], 1 / 2, id="switched off"),
+    ],
+)
+def test_a_holder_from_before_a_change_of_sharing_counts_as_the_scheduler_counts_it(
+    bench, driver, held, resource, offered, share
+):
+    [gpu] = driver.gpus
+    for number, suffix in enumerate(held):
+        bench.pod(f"old-{number}", NVIDIA, gpu.uuid + suffix)
+    bench.offer(resource, *(gpu.uuid + suffix for suffix in offered))
+
+    metrics = bench.after()
+
+    assert metrics.value("pod_allocated_gpus", pod="old-0") == pytest.approx(share, 1e-5)
+    assert not metrics.find("gpu_fault")
+
+
 def test_an_init_containers_replica_comes_out_of_the_free_ones(bench, driver):
     sliced(bench, driver)
     warmed = holder("warmed", 0, initContainers=[container("prep", {NVIDIA: 1})])

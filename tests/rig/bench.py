@@ -1,9 +1,12 @@
 """The agent with its real GPU and kubelet sources over the stand-ins, given its pods directly, on a fake clock."""
 
+import errno
 import json
+import os
 import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 
 from gpu_ledger.cli.node import gpu_source, nvml_source
@@ -68,6 +71,20 @@ class Bench:
         after = self.after().by("gpu_seconds_total", "state")
         gained = {state: (seconds - before.get(state, 0)) / 10 for state, seconds in after.items()}
         return pytest.approx({state: gpus for state, gpus in gained.items() if gpus}, abs=1e-5)
+
+    def holds_the_driver(self):
+        return any("libnvidia-ml" in m.path for child in psutil.Process().children() for m in child.memory_maps())
+
+    def refuse(self, *pids):
+        """Their open files, as AppArmor does. File modes would not stop root, which CI is."""
+        readlink = os.readlink
+
+        def refusing(path, **options):
+            if any(f"/{pid}/fd/" in str(path) for pid in pids):
+                raise PermissionError(errno.EACCES, "Permission denied")
+            return readlink(path, **options)
+
+        self._monkeypatch.setattr(os, "readlink", refusing)
 
     def close(self):
         for close in self._closers:

@@ -1,5 +1,6 @@
 /* A stand-in for libnvidia-ml.so.1, so that the real pynvml is what runs.
- * Every call answers from the file named by NVML_STANDIN, which tests/rig/nvml.py writes: lines of "key = value". */
+ * Every call answers from a file that tests/rig/nvml.py writes, with lines of "key = value". NVML_STANDIN names it.
+ * In the chart's own container, which has no such variable, it lies beside the library. */
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -9,13 +10,14 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, HANG = -1, CRASH = -2, MOST = 64 };
+enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, HANG = -1, CRASH = -2, MOST = 64, MEMORY_CLOCK = 2 };
 typedef unsigned int u32;
 typedef unsigned long long u64;
 typedef void *card;
 typedef struct { u32 pid; u64 memory; u32 instance, compute_instance; } process;
 typedef struct { u64 at; union { double unused; u32 percent; } value; } sample;
 typedef struct { u32 pid; u64 at; u32 sm, memory, encode, decode; } process_sample;
+typedef struct { u32 id, pid, vgpu, codec, width, height, fps, latency; } session;
 
 static char values[MOST][128];
 
@@ -25,8 +27,9 @@ static const char *contents(void) {
     static struct stat known;
     struct stat now;
     FILE *file;
-    if (!stat(getenv("NVML_STANDIN"), &now) && (now.st_ino != known.st_ino || now.st_mtim.tv_nsec != known.st_mtim.tv_nsec)) {
-        fstat(fileno(file = fopen(getenv("NVML_STANDIN"), "r")), &known);
+    const char *path = getenv("NVML_STANDIN") ?: "/usr/local/nvidia/lib64/nvml.txt";
+    if (!stat(path, &now) && (now.st_ino != known.st_ino || now.st_mtim.tv_nsec != known.st_mtim.tv_nsec)) {
+        fstat(fileno(file = fopen(path, "r")), &known);
         text = realloc(text, known.st_size + 2);
         text[0] = '\n';
         text[1 + fread(text + 1, 1, known.st_size, file)] = 0;
@@ -77,16 +80,25 @@ static int fault(const char *function, card c) {
 #define ENTER(c) do { int code = fault(__func__, c); if (code) return code; } while (0)
 
 const char *nvmlErrorString(int code) { return "Stand-in error"; }
-int nvmlInitWithFlags(u32 flags) { ENTER(0); puts("a line on the library's standard output"); fflush(stdout); return OK; }
+/* A card that comes after this is not seen. */
+static u32 cards_at_start;
+static u32 cards(void) { lookup("count"); return atoi(values[0]); }
+int nvmlInitWithFlags(u32 flags) { ENTER(0); cards_at_start = cards(); puts("a line on the library's standard output"); fflush(stdout); return OK; }
 int nvmlShutdown(void) { return OK; }
 int nvmlSystemGetDriverVersion(char *out, u32 size) { ENTER(0); snprintf(out, size, "510.54"); return OK; }
-int nvmlDeviceGetCount_v2(u32 *count) { ENTER(0); lookup("count"); *count = atoi(values[0]); return OK; }
+int nvmlDeviceGetCount_v2(u32 *count) { ENTER(0); *count = cards() < cards_at_start ? cards() : cards_at_start; return OK; }
 int nvmlDeviceGetHandleByIndex_v2(u32 index, card *c) { *c = (card)(index + 1L); ENTER(*c); return OK; }
 int nvmlDeviceGetUUID(card c, char *out, u32 size) { ENTER(c); return text(c, "uuid", out, size); }
 int nvmlDeviceGetName(card c, char *out, u32 size) { ENTER(c); return text(c, "name", out, size); }
 int nvmlDeviceGetMinorNumber(card c, u32 *minor) { ENTER(c); *minor = number(c, "minor"); return OK; }
 int nvmlDeviceGetPowerUsage(card c, u32 *milliwatts) { ENTER(c); *milliwatts = number(c, "milliwatts"); return OK; }
-int nvmlDeviceGetUtilizationRates(card c, u32 rates[2]) { ENTER(c); rates[0] = number(c, "gpu"); rates[1] = 0; return OK; }
+int nvmlDeviceGetPowerManagementDefaultLimit(card c, u32 *milliwatts) { ENTER(c); *milliwatts = number(c, "limit"); return OK; }
+int nvmlDeviceGetDisplayActive(card c, u32 *active) { ENTER(c); *active = number(c, "display"); return OK; }
+int nvmlDeviceGetClockInfo(card c, u32 type, u32 *mhz) { ENTER(c); *mhz = number(c, "clock"); return type == MEMORY_CLOCK ? OK : NOT_SUPPORTED; }
+int nvmlDeviceGetMaxClockInfo(card c, u32 type, u32 *mhz) { ENTER(c); *mhz = number(c, "top clock"); return type == MEMORY_CLOCK ? OK : NOT_SUPPORTED; }
+int nvmlDeviceGetUtilizationRates(card c, u32 rates[2]) { ENTER(c); rates[0] = number(c, "gpu"); rates[1] = number(c, "memory"); return OK; }
+int nvmlDeviceGetJpgUtilization(card c, u32 *percent, u32 *period) { ENTER(c); *percent = number(c, "jpeg"); return OK; }
+int nvmlDeviceGetOfaUtilization(card c, u32 *percent, u32 *period) { ENTER(c); *percent = number(c, "flow"); return OK; }
 int nvmlDeviceGetEncoderUtilization(card c, u32 *percent, u32 *period) { ENTER(c); *percent = number(c, "encode"); return OK; }
 int nvmlDeviceGetDecoderUtilization(card c, u32 *percent, u32 *period) { ENTER(c); *percent = number(c, "decode"); return OK; }
 
@@ -146,10 +158,19 @@ int nvmlDeviceGetProcessUtilization(card c, process_sample *out, u32 *count, u64
     *count = 0;
     for (u32 i = 0; i < held; i++) {
         process_sample s = {0};
-        sscanf(values[i], "%llu %u %u", &s.at, &s.pid, &s.sm);
+        sscanf(values[i], "%llu %u %u %u %u %u", &s.at, &s.pid, &s.sm, &s.memory, &s.encode, &s.decode);
         if ((s.at = stamp(s.at)) > since) out[(*count)++] = s;
     }
     return *count ? OK : NOT_FOUND;
+}
+
+int nvmlDeviceGetEncoderSessions(card c, u32 *count, session *out) {
+    ENTER(c);
+    u32 room = *count;
+    *count = lookup("%ld session", index_of(c));
+    if (room && *count > room) return TOO_SMALL;
+    for (u32 i = 0; room && i < *count; i++) sscanf(values[i], "%u %u", &out[i].pid, &out[i].fps);
+    return OK;
 }
 
 int nvmlDeviceGetPciInfo_v3(card c, struct { char legacy[16]; u32 domain, bus, device, id, subsystem; char name[32]; } *pci) {
@@ -176,7 +197,8 @@ int nvmlDeviceGetAttributes_v2(card c, u32 attributes[8]) { ENTER(c); attributes
 
 typedef struct { long index; u32 instance; u64 at; } gpm_sample;
 typedef struct { u32 id; int status; double value; char *names[3]; } gpm_metric;
-enum { GRAPHICS_UTIL = 1, SM_UTIL = 2, NVDEC_0_UTIL = 30, INVALID_ARGUMENT = 2 };
+enum { SM_UTIL = 2, INVALID_ARGUMENT = 2 };
+static const char *gpm_engines[MOST] = {[1] = "gpu", [SM_UTIL] = "gpu", [10] = "memory", [30] = "decode", [40] = "jpeg", [50] = "flow"};
 
 int nvmlGpmQueryDeviceSupport(card c, u32 support[2]) { ENTER(c); support[1] = number(c, "gpm"); return OK; }
 int nvmlGpmSampleAlloc(gpm_sample **s) { *s = calloc(1, sizeof **s); return OK; }
@@ -189,8 +211,8 @@ int nvmlGpmMetricsGet(struct { u32 version, count; gpm_sample *first, *second; g
     gpm_sample *s = request->second;
     if (request->version != 1 || s->at - request->first->at <= 100000) return INVALID_ARGUMENT;
     for (gpm_metric *m = request->metrics; m < request->metrics + request->count; m++) {
-        m->status = m->id <= SM_UTIL || m->id == NVDEC_0_UTIL ? OK : NOT_SUPPORTED;
-        u32 found = lookup("%ld gpm %u %s", s->index, s->instance, m->id <= SM_UTIL ? "gpu" : "decode");
+        m->status = m->id < MOST && gpm_engines[m->id] ? OK : NOT_SUPPORTED;
+        u32 found = !m->status && lookup("%ld gpm %u %s", s->index, s->instance, gpm_engines[m->id]);
         m->value = m->status ? 99 : found ? atof(values[0]) * (m->id == SM_UTIL ? 0.5 : 1) : 0;
     }
     return OK;

@@ -11,9 +11,10 @@ from tests.rig.host import MIB, NVIDIA_ID, THREE_D, Host, write
 
 HANG, CRASH = -1, -2
 _NOT_SUPPORTED, _NO_PERMISSION = 3, 4
-_SAMPLE_TYPES = {"gpu": 1, "encode": 3, "decode": 4}
+_SAMPLE_TYPES = {"gpu": 1, "memory": 2, "encode": 3, "decode": 4, "jpeg": 8, "flow": 9}
 _XORG = (1201, 1874)
-_NOT_UNDER_MIG = ("UtilizationRates", "EncoderUtilization", "DecoderUtilization", "Samples", "ProcessUtilization")
+_NOT_UNDER_MIG = ("UtilizationRates", "Samples", "ProcessUtilization", "EncoderSessions")
+_NOT_UNDER_MIG += tuple(f"{engine}Utilization" for engine in ("Encoder", "Decoder", "Jpg", "Ofa"))
 
 
 def compile_library(folder, source="nvml.c", name="libnvidia-ml.so.1"):
@@ -28,10 +29,22 @@ class Gpu:
     uuid: str
     minor: int = 0
     address: str = ""
-    percent: dict = field(default_factory=dict)  # by engine
+    name: str = "NVIDIA RTX A5000"
+    total: int = 24564  # MiB, as are the next two
+    reserved: int = 300
+    overhead: int = 2  # used, and no process's
+    watts: float = 22
+    limit: int = 230
+    display: bool = False
+    clocks: tuple = (405, 8001)  # of the memory, now and at most
+    desktop: tuple = tuple(("Graphics", pid, 4, 0) for pid in _XORG)
+    percent: dict = field(default_factory=dict)  # by engine. Only GPM shows a part of a percent.
     bursts: list = field(default_factory=list)  # (engine, microseconds, percent)
     tenants: list = field(default_factory=list)  # (kind, pid, MiB, percent)
+    rows: dict | None = None  # by pid: SM, memory, encoder and decoder percents, where the driver gets them wrong
+    sessions: dict = field(default_factory=dict)  # by pid: the frames a second that it encodes
     error: int = 0
+    errors: dict = field(default_factory=dict)  # by function
     gpm: bool = False
     instances: list | None = None
     slices: int = 0
@@ -73,7 +86,14 @@ class Driver:
         """Into MIG instances of these sizes, out of 7. Each time, they get new UUIDs."""
         self._layouts += 1
         gpu.instances = [
-            Gpu(f"MIG-{stable_uuid(f'{gpu.uuid}/{self._layouts}/{number}')}", slices=size, instance=number + 1)
+            Gpu(
+                f"MIG-{stable_uuid(f'{gpu.uuid}/{self._layouts}/{number}')}",
+                total=10240 * size,
+                overhead=30 * size,
+                desktop=(),
+                slices=size,
+                instance=number + 1,
+            )
             for number, size in enumerate(slices)
         ]
         self.write()
@@ -95,14 +115,16 @@ class Driver:
             for index, gpu in enumerate(self.gpus):
                 lines += (f"{index} {line}" for line in _describe(gpu))
                 for number, part in enumerate(gpu.instances or ()):
-                    lines += (f"{100 * (index + 1) + number} {line}" for line in _describe_instance(part))
+                    lines += (f"{100 * (index + 1) + number} {line}" for line in _describe_instance(part, gpu))
             write(self.file, "\n".join(lines))
 
 
 def _describe(gpu):
-    yield from (f"uuid = {gpu.uuid}", "name = NVIDIA RTX A5000", f"minor = {gpu.minor}", "milliwatts = 22000")
-    yield from (f"total = {24564 * MIB}", f"reserved = {300 * MIB}", f"bus = {int(gpu.address[5:7], 16)}")
-    yield f"used = {(10 + sum(mib or 0 for _, _, mib, _ in gpu.tenants)) * MIB}"
+    yield from (f"uuid = {gpu.uuid}", f"name = {gpu.name}", f"minor = {gpu.minor}")
+    yield from (f"milliwatts = {gpu.watts * 1000:.0f}", f"limit = {gpu.limit * 1000}", f"display = {gpu.display:d}")
+    yield from (f"clock = {gpu.clocks[0]}", f"top clock = {gpu.clocks[1]}", f"bus = {int(gpu.address[5:7], 16)}")
+    yield from (f"total = {gpu.total * MIB}", f"reserved = {gpu.reserved * MIB}", _used(gpu, [gpu]))
+    yield from (f"fail {name} = {code}" for name, code in gpu.errors.items())
     if gpu.error:
         yield f"fail = {gpu.error}"
     if gpu.gpm:
@@ -115,21 +137,29 @@ def _describe(gpu):
         yield f"fail nvmlDeviceGetComputeRunningProcesses_v3 = {_NO_PERMISSION}"
         return
     for engine, percent in gpu.percent.items():
-        yield from (f"{engine} = {percent}", f"sample {_SAMPLE_TYPES[engine]} = 0 {percent}")
+        yield from (f"{engine} = {int(percent)}", f"sample {_SAMPLE_TYPES[engine]} = 0 {int(percent)}")
     for engine, at, percent in gpu.bursts:
         yield f"sample {_SAMPLE_TYPES[engine]} = {at} {percent}"
-    yield from _processes((*(("Graphics", pid, 4, 0) for pid in _XORG), *gpu.tenants))
+    yield from _processes(gpu)
+    truthful = {pid: (int(percent), 0, 0, 0) for _, pid, _, percent in gpu.tenants if percent}
+    for pid, row in (truthful if gpu.rows is None else gpu.rows).items():
+        yield f"work = 0 {pid} {' '.join(map(str, row))}"
+    yield from (f"session = {pid} {frames}" for pid, frames in gpu.sessions.items())
 
 
-def _describe_instance(part):
+def _describe_instance(part, gpu):
+    """The compute instances of one GPU instance each show all of its memory."""
     yield from (f"uuid = {part.uuid}", f"slices = {part.slices}", f"instance = {part.instance}")
-    yield f"total = {part.slices * 10240 * MIB}"
-    yield f"used = {(30 * part.slices + sum(mib or 0 for _, _, mib, _ in part.tenants)) * MIB}"
-    yield from _processes(part.tenants)
+    yield f"total = {part.total * MIB}"
+    yield _used(part, [other for other in gpu.instances if other.instance == part.instance])
+    yield from _processes(part)
 
 
-def _processes(tenants):
-    for kind, pid, mib, percent in tenants:
+def _used(gpu, sharing):
+    sizes = {pid: mib or 0 for part in sharing for _, pid, mib, _ in (*part.desktop, *part.tenants)}
+    return f"used = {(gpu.overhead + sum(sizes.values())) * MIB}"
+
+
+def _processes(gpu):
+    for kind, pid, mib, _ in (*gpu.desktop, *gpu.tenants):
         yield f"process {kind} = {pid} {2**64 - 1 if mib is None else mib * MIB}"
-        if percent:
-            yield f"work = 0 {pid} {percent}"

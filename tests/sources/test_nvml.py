@@ -5,7 +5,7 @@ from contextlib import closing
 import pynvml
 import pytest
 
-from gpu_ledger.model import HOST, Card, Process
+from gpu_ledger.model import HOST, Card, Engine, Process
 from gpu_ledger.sources.nvml.source import Nvml
 from gpu_ledger.sources.procfs import Procfs
 from tests.rig.host import MIB
@@ -33,6 +33,7 @@ def test_a_busy_card_and_one_with_only_xorg(driver, nvml):
     driver.run(driver.gpus[0], UID, 13222, 57)
     xorg = tuple(Process(pid, True, 4 * MIB, 0, HOST, "Xorg") for pid in (1201, 1874))
     same = {"model": "NVIDIA RTX A5000", "driver": "510.54", "memory_total": 24564 * MIB, "power": 22}
+    same["power_limit"] = 230
 
     assert nvml.read() == (
         Card(
@@ -41,7 +42,8 @@ def test_a_busy_card_and_one_with_only_xorg(driver, nvml):
             aliases=("nvidia1",),
             utilization=0.57,
             memory_used=13232 * MIB,
-            processes=(*xorg, Process(5001, False, 13222 * MIB, 0.57, UID, "python")),
+            processes=(*xorg, Process(5001, False, 13222 * MIB, 0.57, UID, "python", worked=True)),
+            engines=(Engine(0.57, pytest.approx(0.58)),),
             **same,
         ),
         Card(
@@ -57,7 +59,7 @@ def test_a_busy_card_and_one_with_only_xorg(driver, nvml):
     assert (nvml.health.up, nvml.buffered) == (True, True)
 
 
-@pytest.mark.parametrize("engine", ["gpu", "encode", "decode"])
+@pytest.mark.parametrize("engine", ["gpu", "memory", "encode", "decode", "jpeg", "flow"])
 def test_a_burst_between_two_readings_is_seen_once(driver, nvml, engine):
     nvml.read()
     driver.burst(driver.gpus[0], engine, 40)

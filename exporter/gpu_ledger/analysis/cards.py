@@ -9,9 +9,11 @@ from gpu_ledger.analysis.devices import Names, card_implied_by
 from gpu_ledger.analysis.resources import VENDORS
 from gpu_ledger.model import BusCard, Card, Device, Hardware
 
+_QUIET_POWER = 0.25  # of its limit. An idle H100 or H200 draws 10 to 14%, and one with a busy MIG instance over 40%.
+
 
 def take_stock(
-    hardware: Hardware, known: Iterable[Card], devices: Collection[Device], in_service: Collection[str]
+    hardware: Hardware, known: Collection[Card], devices: Collection[Device], in_service: Collection[str]
 ) -> tuple[dict[str, Card], set[str]]:
     """The cards on the books by UUID, and those among them that can be counted but not told apart.
 
@@ -19,6 +21,7 @@ def take_stock(
     """
     bus = {card.address: card for card in hardware.bus or ()}
     cards = {card.uuid: _settled(card) for card in hardware.cards}
+    models_known = {card.uuid: card.model for card in known}
     addresses = {card.address for card in cards.values()} - {""}
     for card in known:
         replaced = card.uuid in cards or card.address in addresses
@@ -43,7 +46,20 @@ def take_stock(
     used = {*in_service, *(slot.gpu for device in devices if (slot := names.slot(device)))}
     models = {card.model for card in cards.values() if card.uuid in used}
     kept = {uuid: card for uuid, card in cards.items() if uuid in used or _meant(card, bus, hardware, models)}
-    return kept, guessed & kept.keys()
+    named = {uuid: _with_model(card, models_known.get(uuid), kept.values(), bus) for uuid, card in kept.items()}
+    return named, guessed & kept.keys()
+
+
+def _with_model(card: Card, before: str | None, cards: Iterable[Card], bus: Mapping[str, BusCard]) -> Card:
+    """A lost card gives no name. It keeps the one that it had, or takes that of a card with the same PCI IDs."""
+    unnamed = {"unknown", *(found.model for found in bus.values())}
+    if card.model not in unnamed:
+        return card
+    ids = {b.model for b in bus.values() if b.vendor == card.vendor and card.address in (b.address, "")}
+    ids = ids if len(ids) == 1 else set()
+    twins = (other.model for other in cards if other.address in bus and bus[other.address].model in ids)
+    model = next((name for name in (before, *twins) if name and name not in unnamed), min(ids, default=card.model))
+    return replace(card, model=model)
 
 
 def _may_be_there(card: Card, hardware: Hardware, in_service: Collection[str]) -> bool:
@@ -78,19 +94,28 @@ def _meant(card: Card, bus: Mapping[str, BusCard], hardware: Hardware, models_in
 
 
 def _settled(card: Card) -> Card:
-    """A partition whose activity cannot be measured is idle while empty, and otherwise may be working."""
     if card.partitions is None:
-        return card
-    parts = []
-    for part in card.partitions:
-        if part.utilization is None:
-            light = part.memory_used is not None and part.memory_used <= part.housekeeping
-            empty = light and part.all_listed and all(process.handle_only for process in part.processes)
-            part = replace(part, utilization=0) if empty else replace(part, stirred=True)
-        parts.append(part)
+        return _believed(card, card) if card.profiled else card
+    parts = [_believed(part, card) for part in card.partitions]
     known = [part.utilization * part.share for part in parts if part.utilization is not None]
     overall = sum(known) if parts and len(known) == len(parts) else None
     return replace(card, partitions=tuple(parts), utilization=overall if card.utilization is None else card.utilization)
+
+
+def _believed(part: Card, card: Card) -> Card:
+    """One whose activity is not measured is idle while empty, and otherwise may be working."""
+    if part.utilization or (part.utilization == 0 and not (part.profiled and _may_be_stuck(card))):
+        return part
+    light = part.memory_used is not None and part.memory_used <= part.housekeeping
+    # With a reading of zero, the memory is a second signal. With no reading, it needs the list of processes.
+    empty = light and (part.all_listed or part.utilization == 0) and all(p.handle_only for p in part.processes)
+    return replace(part, utilization=0) if empty else replace(part, utilization=None, stirred=True)
+
+
+def _may_be_stuck(card: Card) -> bool:
+    """A card's profiling counters stick at 0 all together. Low power, or work in another instance, clears them."""
+    quiet = card.power is not None and card.power <= _QUIET_POWER * (card.power_limit or 0)
+    return not (quiet or any(part.utilization for part in card.partitions or ()))
 
 
 def _names_only(card: Card) -> Card:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from gpu_ledger.analysis.resources import VENDORS, GpuResources, vendor_of
-from gpu_ledger.model import Card, Device, NodeFacts
+from gpu_ledger.analysis.resources import VENDORS, vendor_of
+from gpu_ledger.model import Card, Device
 
 # NVIDIA's plugin, GKE's and Intel's.
 _REPLICA = re.compile(r"(.+)::[0-9]+|(.+)/vgpu[0-9]+|(card[0-9]+)-[0-9]+")
@@ -52,15 +52,6 @@ def without_replica(device_id: str) -> str:
 def vendor_of_device(device: Device) -> str:
     """A resource can be renamed, and an ID cannot."""
     return "nvidia" if _NVIDIA_ID.match(device.id) else vendor_of(device.resource)
-
-
-def vendors_on_offer(facts: NodeFacts, resources: GpuResources) -> set[str]:
-    """Those that the kubelet or a DRA driver has devices of."""
-    vendors = {vendor_of(found.driver) for found in facts.dra.slices if found.driver in resources}
-    if facts.allocations:
-        devices = (*(facts.allocations.offered or ()), *(found.device for found in facts.allocations.assigned))
-        vendors.update(map(vendor_of_device, devices))
-    return vendors
 
 
 def card_implied_by(device: Device, names: Names) -> Card | None:

@@ -10,7 +10,8 @@ from gpu_ledger.analysis.devices import Slot
 from gpu_ledger.analysis.inventory import Inventory, among
 from gpu_ledger.analysis.lifecycle import askers, by_status, done
 from gpu_ledger.analysis.resources import VENDORS, vendor_of
-from gpu_ledger.analysis.use import RecentWork, Use, unseen, use_of
+from gpu_ledger.analysis.use import Use, unseen, use_of, with_work_elsewhere
+from gpu_ledger.analysis.work import RecentWork
 from gpu_ledger.model import ContainerKind, Durations, NodeFacts, Pod, State, Verdict, Workload
 
 _NOWHERE = Slot("")
@@ -79,12 +80,12 @@ def join(
             reported.add((slot, holder.pod))
         elif facts.allocations is None:
             use = unseen("kubelet_down")
-        elif pod and any(owner == pod.cgroup_uid and owner not in uids.get(where, ()) for where, owner in work):
-            use = Use(Verdict(State.ACTIVE))
         elif holder not in listed:
             use = unseen("not_listed")
         else:
             use = unseen("driver_down" if vendor_of(holder.resource) in facts.hardware.blind else "unsupported_device")
+        if pod and facts.allocations:
+            use = with_work_elsewhere(use, pod.cgroup_uid, work, uids, inventory.slots)
 
         if use.verdict.state is State.ACTIVE:
             verdict = use.verdict

@@ -1,13 +1,14 @@
 """How long each holder is known to have been idle."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from gpu_ledger.analysis.devices import Slot
 from gpu_ledger.analysis.holders import Holding
-from gpu_ledger.analysis.use import ANYONE, RecentWork
+from gpu_ledger.analysis.use import MAY_BE_WORKING
+from gpu_ledger.analysis.work import ANYONE, RecentWork
 from gpu_ledger.model import IDLE, State
 
 
@@ -34,7 +35,7 @@ def _place(slot: Slot) -> str:
 
 
 def advance_clocks(
-    clocks: Clocks, holdings: Iterable[Holding], work: RecentWork, elapsed: float, *, watched: bool, max_gap: float
+    clocks: Clocks, holdings: Sequence[Holding], work: RecentWork, elapsed: float, *, watched: bool, max_gap: float
 ) -> Clocks:
     """A clock runs between two sightings of an idle holder, stands still while blind, and ends at any work.
 
@@ -42,7 +43,8 @@ def advance_clocks(
     """
     states = {clock_key(holding): holding.verdict.state for holding in holdings}
     # Work that is measured to be a holder's own makes that one active, and says nothing about its neighbours.
-    worked = {_place(slot) for slot, owner in work if owner == ANYONE}
+    worked = {_place(sign.slot) for sign in work if sign.owner == ANYONE}
+    suspects = {clock_key(holding) for holding in holdings if holding.verdict == MAY_BE_WORKING}
     result = {key: Clock(0) for key, state in states.items() if state in IDLE}
     for key, clock in clocks.items():
         state = states.get(key, State.UNKNOWN)
@@ -51,6 +53,6 @@ def advance_clocks(
             result[key] = Clock(clock.seconds + elapsed)
         elif state in IDLE and blind_for <= max_gap:
             result[key] = Clock(clock.seconds)
-        elif state is State.UNKNOWN and blind_for <= max_gap and key.gpu not in worked:
+        elif state is State.UNKNOWN and blind_for <= max_gap and key.gpu not in worked and key not in suspects:
             result[key] = Clock(clock.seconds, blind_for)
     return result

@@ -42,7 +42,7 @@ def take_inventory(facts: NodeFacts, last: Inventory) -> Inventory:
     assigned, offered = _through_hami(assigned, set(allocations.offered or ()) if allocations else set(), facts)
     devices = {assignment.device for assignment in assigned} | offered
 
-    known = (card for card in last.cards.values() if card.uuid not in last.guessed)
+    known = [card for card in last.cards.values() if card.uuid not in last.guessed]
     cards, guessed = take_stock(facts.hardware, known, devices, last.in_service)
     slots = {slot: part for card in cards.values() for slot, part in slots_of(card)}
     names = Names(cards.values())
@@ -63,7 +63,7 @@ def take_inventory(facts: NodeFacts, last: Inventory) -> Inventory:
         cards=cards,
         guessed=frozenset(guessed),
         slots=slots,
-        units=_units(placed, offered, slots, last.units),
+        units=_units(placed, offered, held, slots, last.units),
         assigned=tuple(assigned),
         in_service=frozenset({*last.in_service, *(slot.gpu for slot in named.values() if slot)} & cards.keys()),
         maybe_held=frozenset(maybe_held),
@@ -81,11 +81,21 @@ def _vendor(device: Device) -> str:
 
 
 def _units(
-    placed: Mapping[Device, Slot], offered: set[Device], slots: Mapping[Slot, Card], last: Mapping[str, Unit]
+    placed: Mapping[Device, Slot],
+    offered: set[Device],
+    held: set[Device],
+    slots: Mapping[Slot, Card],
+    last: Mapping[str, Unit],
 ) -> dict[str, Unit]:
     """By ID, because a plugin and a DRA driver can offer the same card under two names."""
     found = {device.id: (device.resource, slot) for device, slot in sorted(placed.items())}
     healthy = {device.id for device in offered}
+    # After a change of sharing, a holder keeps an ID that is no longer offered. The scheduler counts it as a new one.
+    taken = {device.id for device in held}
+    for old in sorted(found.keys() - healthy):
+        if new := min((name for name in healthy - taken if found.get(name) == found[old]), default=None):
+            del found[new]
+            healthy.add(old)
     # The kubelet drops an unhealthy card's replicas. They are remembered, or the held ones would grow to fill the card.
     on_offer = {slot for name, (_, slot) in found.items() if name in healthy}
     for name, unit in last.items():

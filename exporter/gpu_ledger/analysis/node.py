@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from gpu_ledger.analysis.counters import LONGEST_WATCHED_STEP
+from gpu_ledger.analysis.devices import slots_of
 from gpu_ledger.analysis.dra.node import with_claims
 from gpu_ledger.analysis.holders import Holding, holders_by_slot, join
 from gpu_ledger.analysis.idle import Clocks, advance_clocks, clock_key
@@ -13,7 +14,7 @@ from gpu_ledger.analysis.ledger import Ledger, book
 from gpu_ledger.analysis.portions import Portion, divide
 from gpu_ledger.analysis.reconcile import Reconciliation, reconcile
 from gpu_ledger.analysis.resources import GpuResources
-from gpu_ledger.analysis.use import RecentWork, note_work
+from gpu_ledger.analysis.work import RecentWork, note_work
 from gpu_ledger.model import IDLE, Card, Durations, NodeFacts
 
 
@@ -47,7 +48,9 @@ def analyse_node(
     watched = elapsed <= LONGEST_WATCHED_STEP
     facts = with_claims(facts, resources)
     inventory = take_inventory(facts, last.inventory)
-    work = note_work(last.work, inventory.slots, holders_by_slot(facts, inventory), elapsed, durations.active_window)
+    # Also the cards that are not on the books, since a holder's work there protects it too.
+    slots = {slot: part for card in facts.hardware.cards for slot, part in slots_of(card)} | dict(inventory.slots)
+    work = note_work(last.work, slots, holders_by_slot(facts, inventory), elapsed, durations.active_window)
     holdings = tuple(join(facts, inventory, work, now, durations))
     reconciliation = reconcile(facts, inventory, holdings)
     portions = divide(facts, inventory, holdings, reconciliation.intruded)

@@ -9,7 +9,8 @@ from gpu_ledger.analysis.devices import Slot, slots_of
 from gpu_ledger.analysis.holders import Holding
 from gpu_ledger.analysis.inventory import Inventory, Unit, among
 from gpu_ledger.analysis.lifecycle import init_running
-from gpu_ledger.analysis.use import filled, working_for
+from gpu_ledger.analysis.use import filled
+from gpu_ledger.analysis.work import working_for
 from gpu_ledger.model import Card, NodeFacts, State, Verdict, Workload
 
 _NOBODY = Workload("", "")

@@ -9,7 +9,7 @@ from gpu_ledger.analysis.devices import Slot
 from gpu_ledger.analysis.holders import Holding, holders_by_slot
 from gpu_ledger.analysis.inventory import Inventory, among
 from gpu_ledger.analysis.resources import VENDORS
-from gpu_ledger.analysis.use import tenants
+from gpu_ledger.analysis.work import tenants
 from gpu_ledger.model import HOST, MEMORY_FLOOR, Card, Fault, Intruder, NodeFacts, Process, Workload
 
 
@@ -65,7 +65,10 @@ def _fault(card: Card, facts: NodeFacts, inventory: Inventory) -> Fault | None:
         return None
     units = {name: unit for name, unit in inventory.units.items() if unit.slot.gpu == card.uuid}
     on_offer = {unit.slot for unit in units.values() if unit.offered}
-    if any(held.device.id in units and units[held.device.id].slot not in on_offer for held in inventory.assigned):
+    held = (units[found.device.id].slot for found in inventory.assigned if found.device.id in units)
+    # A dead plugin's devices all turn unhealthy, which says nothing about the cards.
+    plugin_up = any(u.offered and inventory.cards[u.slot.gpu].vendor == card.vendor for u in inventory.units.values())
+    if plugin_up and not on_offer.issuperset(held):
         return Fault.HELD_UNHEALTHY
     return None if on_offer else Fault.NOT_OFFERED
 

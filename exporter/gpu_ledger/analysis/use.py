@@ -1,17 +1,16 @@
-"""What a card or partition is doing, and for whom."""
+"""One holder's use of a card or partition."""
 
 from collections.abc import Collection, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpu_ledger.analysis.devices import Slot
-from gpu_ledger.model import HOST, MEMORY_FLOOR, MPS_SERVER, Card, Process, State, Verdict
+from gpu_ledger.analysis.work import ANYONE, RecentWork, Work, tenants, working_for
+from gpu_ledger.model import HOST, IDLE, Card, Process, State, Verdict
 
-ANYONE = "anyone"
-"""Stands for work that is no proof of any holder's activity, and rules out calling any of them idle."""
-
-RecentWork = Mapping[tuple[Slot, str | None], float]
-"""Seconds since each slot last worked for each owner, within the active window. None: for an unknown owner."""
+MAY_BE_WORKING = Verdict(State.UNKNOWN, "unattributed_work")
+UNREADABLE = Verdict(State.UNKNOWN, "process_unreadable")
 
 
 class Use(Struct, frozen=True):
@@ -22,43 +21,6 @@ class Use(Struct, frozen=True):
 
 def unseen(reason: str) -> Use:
     return Use(Verdict(State.UNKNOWN, reason))
-
-
-def working_for(card: Card) -> set[str | None]:
-    """Whose work the latest reading shows."""
-    sampled = {None if _is_mps_server(p) else p.owner for p in card.processes if p.utilization}
-    if sampled or not card.utilization:
-        return sampled
-    suspects = {process.owner for process in tenants(card)}
-    return suspects if len(suspects) == 1 else {None}
-
-
-def note_work(
-    work: RecentWork,
-    slots: Mapping[Slot, Card],
-    holders: Mapping[Slot, Collection[str]],
-    elapsed: float,
-    window: float,
-) -> RecentWork:
-    """`holders` has the cgroup UIDs of each slot's holders."""
-    noted = {key: age + elapsed for key, age in work.items() if age + elapsed < window}
-    for slot, card in slots.items():
-        owners = working_for(card)
-        if card.stirred or (owners and not _all_accounted_for(card, owners, holders.get(slot, ()))):
-            owners.add(ANYONE)
-        noted |= {(slot, owner): 0 for owner in owners}
-    return noted
-
-
-def _all_accounted_for(card: Card, owners: set[str | None], holders: Collection[str]) -> bool:
-    """Whether the work is measured to be those holders' own, so that the other holders did none of it.
-
-    Work by someone who holds nothing here may be done on a holder's behalf.
-    """
-    measured = card.all_listed and any(process.utilization for process in card.processes)
-    unmeasured = any(process.utilization is None and process.owner not in owners for process in tenants(card))
-    mps = any(process.mps for process in card.processes)
-    return measured and not unmeasured and not mps and all(owner in holders for owner in owners)
 
 
 def filled(card: Card) -> bool:
@@ -75,15 +37,15 @@ def use_of(
 
     def is_own(owner: str | None) -> bool:
         # What cannot be traced on a card with one holder is taken for that holder's: it errs towards "busy".
-        if owner is None or (holder is None and owner not in (HOST, ANYONE)):
+        if owner is None or (holder is None and owner != HOST):
             return sole
         return owner == holder
 
     own = [process for process in card.processes if process.owner and is_own(process.owner)]
-    empty = not own and _empty_but_for(card, holders)
+    hidden = holder in card.hidden
+    empty = not (own or hidden) and _empty_but_for(card, holders)
     memory = 0 if empty else _sum_of_sizes(own)
-    recent = [owner for where, owner in work if where == slot]
-    if any(map(is_own, recent)):
+    if any(sign.proven and sign.slot == slot and is_own(sign.owner) for sign in work):
         if card.utilization is not None and all(map(is_own, working_for(card))) and (sole or not card.utilization):
             return Use(Verdict(State.ACTIVE), card.utilization, memory)
         measured = [p.utilization for p in card.processes if p.utilization is not None and is_own(p.owner)]
@@ -91,9 +53,27 @@ def use_of(
         return Use(Verdict(State.ACTIVE), min(sum(measured), 1) if certain else None, memory)
     if card.utilization is None:
         return Use(Verdict(State.UNKNOWN, "no_utilization" if card.answered else "driver_down"), None, memory)
-    if ANYONE in recent:
-        return Use(Verdict(State.UNKNOWN, "unattributed_work"), None, memory)
+    if Work(slot, ANYONE, proven=False) in work:
+        return Use(MAY_BE_WORKING, None, memory)
+    if hidden:
+        return Use(UNREADABLE)
     return Use(Verdict(State.IDLE_EMPTY if empty else State.IDLE_LOADED, wasting=True), 0, memory)
+
+
+def with_work_elsewhere(
+    use: Use, holder: str, work: RecentWork, holders: Mapping[Slot, Collection[str]], slots: Collection[Slot]
+) -> Use:
+    """A pod can reach cards that it does not hold, as every privileged pod does. `slots` are those on the books."""
+    elsewhere = [sign for sign in work if sign.owner == holder and holder not in holders.get(sign.slot, ())]
+    if any(sign.proven for sign in elsewhere):
+        return replace(use, verdict=Verdict(State.ACTIVE))
+    if use.verdict.state not in IDLE:
+        return use
+    if elsewhere:
+        return replace(use, verdict=MAY_BE_WORKING)
+    if any(sign.owner is None and not sign.proven and sign.slot in slots for sign in work):
+        return replace(use, verdict=Verdict(State.UNKNOWN, "untraced_work"))
+    return use
 
 
 def _empty_but_for(card: Card, holders: Collection[str]) -> bool:
@@ -106,19 +86,3 @@ def _empty_but_for(card: Card, holders: Collection[str]) -> bool:
 def _sum_of_sizes(processes: list[Process]) -> int | None:
     sizes = [process.memory for process in processes if process.memory is not None]
     return sum(sizes) if sizes and len(sizes) == len(processes) else None
-
-
-def tenants(card: Card) -> list[Process]:
-    return [p for p in card.processes if not (p.handle_only or _is_mps_server(p) or _is_display(p))]
-
-
-def _is_mps_server(process: Process) -> bool:
-    return process.name.startswith(MPS_SERVER)
-
-
-def _is_display(process: Process) -> bool:
-    if not process.graphics_only:
-        return False
-    # Without the host's PID namespace a display server has no owner, and only its size tells.
-    small = process.memory is not None and process.memory <= MEMORY_FLOOR
-    return process.owner == HOST or (process.owner is None and small)

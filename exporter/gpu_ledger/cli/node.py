@@ -51,7 +51,8 @@ def nvml_source(settings: Settings) -> Nvml:
 
 def gpu_source(settings: Settings, nvml: Nvml) -> Gpus:
     sys_root, proc_root, timeout = host_path(settings.sys_root), host_path(settings.proc_root), settings.source_timeout
-    dcgm = Bounded("dcgm", Dcgm(settings.dcgm_url, timeout / 2).read, timeout) if settings.dcgm_url else None
+    url, address = settings.dcgm_url, os.environ.get("HOST_IP", "")  # as the chart sets it
+    dcgm = Bounded("dcgm", Dcgm(url, timeout / 2, address).read, timeout) if url else None
     vendors: dict[str, Vendor] = {
         "nvidia": Nvidia(nvml, dcgm),
         "amd": Bounded("amdgpu", Amd(sys_root, Procfs(proc_root)).read, timeout),

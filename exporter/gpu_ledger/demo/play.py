@@ -1,6 +1,6 @@
 """The real roles, with the scenes in place of their sources."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from itertools import chain
 from typing import Generic, TypeVar
 
@@ -12,7 +12,7 @@ from gpu_ledger.demo import scenes
 from gpu_ledger.demo.machines import Load, readings
 from gpu_ledger.knowledge import Knowledge, pooled
 from gpu_ledger.metrics.collect import Sample
-from gpu_ledger.model import Allocations, Cluster, Dra, Durations, Hardware, Health, Pod
+from gpu_ledger.model import Allocations, Clues, Cluster, Dra, Durations, Hardware, Health, Pod
 from gpu_ledger.roles import Clock, ClusterRole, NodeRole
 from gpu_ledger.sources.kubernetes import dra
 from gpu_ledger.sources.kubernetes.decode import decode_node
@@ -56,7 +56,7 @@ class _Machine:
             name, self._objects, self._kubelet, self, GpuResources(), Durations(), clock, carried=scenes.CARRIED
         )
 
-    def read(self, offered: Collection[str]) -> Hardware:
+    def read(self, clues: Clues) -> Hardware:
         return self._hardware
 
     def run(self, everywhere: list[tuple[Pod, Load]], claims: Dra, now: float) -> None:

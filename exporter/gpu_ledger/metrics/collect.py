@@ -12,7 +12,7 @@ from gpu_ledger.analysis.cluster import ClusterReport
 from gpu_ledger.analysis.node import NodeReport
 from gpu_ledger.analysis.reconcile import Reconciliation
 from gpu_ledger.analysis.tally import SUM, Tally
-from gpu_ledger.analysis.use import tenants
+from gpu_ledger.analysis.work import tenants
 from gpu_ledger.metrics import catalogue as m
 from gpu_ledger.model import Card, Health, Pod, Tags
 

@@ -1,5 +1,6 @@
 """The kubelet's PodResources API: which devices it has handed to which containers."""
 
+import contextlib
 import socket
 import time
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
+from msgspec.structs import replace
 
 from gpu_ledger.analysis.resources import GpuResources
 from gpu_ledger.model import Allocations, Assignment, Device, Health
@@ -28,6 +30,7 @@ _CHANNEL_OPTIONS = [
     ("grpc.enable_http_proxy", 0),
 ]
 _RATE_LIMIT_PAUSES = (0.05, 0.2)  # all of a node's monitors share a burst of about ten calls
+REGISTRATION_GRACE = 60.0  # seconds that plugins get to register again with a restarted kubelet
 
 
 def _reply_types() -> dict[str, Any]:
@@ -55,6 +58,9 @@ class Kubelet:
         self._types = _reply_types()
         self._channel: grpc.Channel | None = None
         self._monitor = Monitor("kubelet")
+        self._socket_made: int | None = None
+        self._on_offer: set[str] = set()  # resources
+        self._awaited_until = 0.0
 
     @property
     def health(self) -> Health:
@@ -68,12 +74,24 @@ class Kubelet:
             self._monitor.failed(self._explain(error))
             return None
         self._monitor.succeeded()
-        return allocations
+        return replace(allocations, offered=None) if self._awaits_plugins(allocations) else allocations
 
     def close(self) -> None:
         if self._channel is not None:
             self._channel.close()
             self._channel = None
+
+    def _awaits_plugins(self, allocations: Allocations) -> bool:
+        """A restarted kubelet answers before its plugins are back, with none of their devices."""
+        with contextlib.suppress(OSError):
+            before, self._socket_made = self._socket_made, self._path.stat().st_mtime_ns
+            if before != self._socket_made:
+                self._awaited_until = time.monotonic() + REGISTRATION_GRACE
+        on_offer = {device.resource for device in allocations.offered or ()}
+        if self._on_offer - on_offer and time.monotonic() < self._awaited_until:
+            return True
+        self._on_offer, self._awaited_until = on_offer, 0
+        return False
 
     def _allocations(self) -> Allocations:
         # As keys, because a device is listed once for each NUMA node that it is on.

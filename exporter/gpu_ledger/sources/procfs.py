@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from gpu_ledger.model import HOST
+from gpu_ledger.model import HOST, READ_RIGHTS
 
 # The systemd cgroup driver writes a UID's dashes as underscores. A static pod's UID has neither.
 _POD = re.compile(r"[/-]pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}|[0-9a-f]{32})(?![0-9a-f])")
@@ -18,10 +18,6 @@ _REMEMBERED = 15  # seconds that an exited process is still known for, since the
 NO_HOST_PIDS = (
     "no process outside the agent's own pod is in sight, so work cannot be traced to pods. Run the agent with "
     "hostPID: true, or give the host's /proc with --proc-root."
-)
-_DENIED = (
-    "permission denied on other pods' files in /proc. Run the agent as user 0 with the capabilities SYS_PTRACE and "
-    "DAC_READ_SEARCH."
 )
 
 
@@ -91,7 +87,7 @@ class DrmFile(NamedTuple):
 class _Scanned(Struct):
     inode: int
     at: float
-    in_pod: bool
+    pod: str | None  # its cgroup UID
     likely: bool
     files: dict[str, str]
     denied: bool
@@ -104,6 +100,7 @@ class DrmFiles:
         self._procfs = procfs
         self._scanned: dict[int, _Scanned] | None = None
         self.problem = ""
+        self.hidden: frozenset[str] = frozenset()  # pods with a process whose files are refused to us
 
     def scan(self) -> list[DrmFile]:
         """Pods' first, so that a descriptor shared with the host counts as the pod's."""
@@ -118,9 +115,15 @@ class DrmFiles:
             watched = self._scanned is not None and (last is None or last.likely)
             files += [DrmFile(pid, fd, node, watched) for fd, node in found.files.items()]
         self._scanned = scanned
-        denied = any(found.denied and found.in_pod for found in scanned.values())
-        self.problem = NO_HOST_PIDS if not self._procfs.sees_host() else _DENIED if denied else ""
-        return sorted(files, key=lambda file: (not scanned[file.pid].in_pod, file))
+        self.hidden = frozenset(found.pod for found in scanned.values() if found.pod and found.denied)
+        readable = {found.pod for found in scanned.values() if not found.denied} - {None, self._procfs.owner("self")}
+        if not self._procfs.sees_host():
+            self.problem = NO_HOST_PIDS
+        elif self.hidden and not readable:
+            self.problem = f"permission denied on every other pod's files in /proc. {READ_RIGHTS}"
+        else:
+            self.problem = ""
+        return sorted(files, key=lambda file: (not scanned[file.pid].pod, file))
 
     def _look(self, pid: int, inode: int, now: float, *, new: bool) -> _Scanned:
         folder, files, denied = f"{self._procfs.root}/{pid}", {}, False
@@ -133,7 +136,7 @@ class DrmFiles:
                     continue
         except OSError as error:
             denied = isinstance(error, PermissionError)
-        in_pod = self._procfs.owner(pid) not in (None, HOST)
+        pod = None if (owner := self._procfs.owner(pid)) == HOST else owner
         # A new process may still be on its way into its container.
-        likely = new or bool(files) or (in_pod and os.access(f"{folder}/root/dev/dri", os.F_OK))
-        return _Scanned(inode, now, in_pod, likely, files, denied)
+        likely = new or bool(files) or (bool(pod) and os.access(f"{folder}/root/dev/dri", os.F_OK))
+        return _Scanned(inode, now, pod, likely, files, denied)

@@ -8,7 +8,8 @@ from msgspec import Struct
 from gpu_ledger.analysis.devices import Names
 from gpu_ledger.analysis.node import NodeReport
 from gpu_ledger.analysis.resources import resembles_a_gpu
-from gpu_ledger.model import Card, Health, NodeFacts
+from gpu_ledger.analysis.use import UNREADABLE
+from gpu_ledger.model import READ_RIGHTS, Card, Health, NodeFacts
 from gpu_ledger.views import words
 from gpu_ledger.views.faults import findings
 from gpu_ledger.views.page import Page
@@ -51,6 +52,9 @@ def checks(node: str, facts: NodeFacts, report: NodeReport, sources: Sequence[He
         if _VENDOR_OF[source] not in read:
             found.append(Check(source, Outcome.SKIPPED, f"No {brand} card here is offered, or is meant to be."))
     amiss = findings(report.reconciliation.faults, report.reconciliation.intruders)
+    for pod in sorted({h.holder.pod for h in report.holdings if h.verdict == UNREADABLE}):
+        text = f"The open files of {'/'.join(pod)} are refused, so its use is unknown. {READ_RIGHTS}"
+        found.append(Check("proc", Outcome.WARNING, text))
     return found + [Check("cards", Outcome.WARNING, text) for text in amiss]
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gpu_ledger.analysis.dra.claims import current_slices, held_by, stand_in, with_units
 from gpu_ledger.analysis.lifecycle import Unused
 from gpu_ledger.analysis.resources import GpuResources
-from gpu_ledger.model import Assignment, Device, DeviceKey, NodeFacts, Published
+from gpu_ledger.model import Assignment, Device, DeviceKey, Dra, NodeFacts, Published
 
 _ADDRESSES = ("pciBusID", "pciAddr", "pciAddress")
 # From a driver's name for a device to one that the card is known by.
@@ -22,11 +22,7 @@ def with_claims(facts: NodeFacts, resources: GpuResources) -> NodeFacts:
     dra = facts.dra
     if not (dra.slices or dra.claims or any(pod.claims for pod in facts.pods)):
         return facts
-    published = {
-        DeviceKey(found.driver, found.pool, device.name): device
-        for found in current_slices(dra.slices)
-        for device in found.devices
-    }
+    published = published_devices(dra)
     claims = {(claim.namespace, claim.name): claim for claim in dra.claims}
     wanted = {(pod.namespace, ref.claim): pod for pod in facts.pods if not pod.finished for ref in pod.claims}
     unused = [stand_in(claims[key], "", Unused.RELEASED) for key in claims.keys() - wanted.keys()]
@@ -57,8 +53,20 @@ def with_claims(facts: NodeFacts, resources: GpuResources) -> NodeFacts:
     return replace(facts, pods=tuple(pods), allocations=allocations, dra=replace(dra, current=current))
 
 
+def published_devices(dra: Dra) -> dict[DeviceKey, Published]:
+    return {
+        DeviceKey(found.driver, found.pool, device.name): device
+        for found in current_slices(dra.slices)
+        for device in found.devices
+    }
+
+
+def text_traits(device: Published | None) -> dict[str, str]:
+    return {trait.name: trait.value for trait in (device.traits if device else ()) if isinstance(trait.value, str)}
+
+
 def _id(key: DeviceKey, device: Published | None) -> str:
-    traits = {trait.name: trait.value for trait in (device.traits if device else ()) if isinstance(trait.value, str)}
+    traits = text_traits(device)
     if key.driver == "gpu.nvidia.com" and traits.get("type") != "vfio" and traits.get("uuid"):
         return traits["uuid"]
     for driver, pattern, form in _NAMES:

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpu_ledger.model import MEMORY_FLOOR, BusCard, Card, Process
+from gpu_ledger.model import MEMORY_FLOOR, BusCard, Card, Clues, Process
 from gpu_ledger.sources.gpus import kfd, sysfs
 from gpu_ledger.sources.gpus.drm import Activity, Clients
 from gpu_ledger.sources.gpus.vendor import Reading
@@ -56,7 +56,7 @@ class Amd:
         self._clients = Clients(procfs)
         self._sensors: dict[str, _Sensors] = {}
 
-    def read(self, bus: Sequence[BusCard]) -> Reading:
+    def read(self, bus: Sequence[BusCard], _: Clues) -> Reading:
         compute = {node.render_node: node for node in kfd.nodes(self._sys_root)}
         layouts = {card.address: self._layout(card.address, compute) for card in bus}
         parts = [part for layout in layouts.values() for part in layout]
@@ -102,7 +102,8 @@ class Amd:
                 memory, queued = use.memory.get(node.id, 0), node.id in use.queues
                 occupancy = min(use.occupied.get(node.id, 0) / (node.compute_units or 1), 1)
             else:  # without the topology, it may be computing on any card that it has open
-                memory, queued, occupancy = 0, bool(use.queues) and (bool(known) or bool(self._clients.problem)), 0
+                unseen = bool(self._clients.problem) or self._procfs.owner(use.pid) in self._clients.hidden
+                memory, queued, occupancy = 0, bool(use.queues) and (bool(known) or unseen), 0
             if not queued and memory <= MEMORY_FLOOR:
                 continue
             any_queues |= queued
@@ -135,6 +136,8 @@ class Amd:
         else:
             certain = (measured and not computing) or (graphics is not None and (measured or video is not None))
         busiest = max(work, min(max(graphics or 0, video or 0), 100) / 100)
+        # ROCm's copies show in no other figure. A display's traffic shows here too, so it proves nothing.
+        copying = computing and graphics == 0 and bool(sysfs.number(folder / "mem_busy_percent"))
         return Card(
             found.address,
             sysfs.text(folder / "product_name") or found.model,
@@ -142,13 +145,14 @@ class Amd:
             driver=sysfs.text(self._sys_root / "module/amdgpu/version") or "amdgpu",
             address=found.address,
             utilization=busiest if busiest or certain else None,
-            stirred=any(part.stirred for part in parts) or (sensors.sleep.woke and sensors.sleep.was_asleep),
+            stirred=copying or any(part.stirred for part in parts) or (sensors.sleep.woke and sensors.sleep.was_asleep),
             memory_used=sysfs.number(folder / "mem_info_vram_used"),
             memory_total=sysfs.number(folder / "mem_info_vram_total"),
             housekeeping=_HOUSEKEEPING,
             power=None if sensors.sleep.asleep else sensors.power,
             processes=processes,
             all_listed=listed,
+            hidden=frozenset() if sensors.sleep.asleep else self._clients.hidden,
         )
 
 
@@ -162,9 +166,10 @@ def _partition(part: _Part, activity: Activity, card: Card, count: int) -> Card:
         part.name,
         aliases=part.nodes,
         utilization=_work(activity) or (0 if card.utilization == 0 else None),
-        stirred=activity.stirred,
+        stirred=activity.stirred or (card.stirred and bool(activity.processes)),
         memory_used=activity.memory,
         processes=tuple(activity.processes.values()),
         all_listed=card.all_listed,
+        hidden=card.hidden,
         share=1 / count,
     )

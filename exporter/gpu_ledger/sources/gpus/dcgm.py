@@ -11,27 +11,30 @@ from urllib.parse import urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpu_ledger.model import MEMORY_FLOOR, BusCard, Card
+from gpu_ledger.model import MEMORY_FLOOR, BusCard, Card, Clues
 from gpu_ledger.sources.gpus.vendor import Reading
+from gpu_ledger.sources.nvml.noise import above_noise
 from gpu_ledger.sources.web import NoRedirects
 
 MAX_MIB = 32
 _KEPT = 5  # seconds. It refreshes its own figures every 30 by default.
 _MIB = 2**20
+_PERCENTS = tuple(f"DCGM_FI_DEV_{engine}_UTIL" for engine in ("GPU", "ENC", "DEC"))
+_MEDIA = (*(f"NV{kind}{number}" for kind in ("DEC", "JPG") for number in range(8)), "NVOFA0", "NVOFA1")
+_RATIOS = tuple(f"DCGM_FI_PROF_{engine}_ACTIVE" for engine in ("GR_ENGINE", "SM", "PIPE_TENSOR", *_MEDIA))
 # What each field is divided by.
-_FIELDS = {
-    "DCGM_FI_PROF_GR_ENGINE_ACTIVE": 1,
-    "DCGM_FI_DEV_GPU_UTIL": 100,
-    "DCGM_FI_DEV_ENC_UTIL": 100,
-    "DCGM_FI_DEV_DEC_UTIL": 100,
-    "DCGM_FI_PROF_SM_ACTIVE": 1,
-    "DCGM_FI_DEV_FB_USED": 1,
-    "DCGM_FI_DEV_FB_FREE": 1,
-    "DCGM_FI_DEV_FB_RESERVED": 1,
-    "DCGM_FI_DEV_POWER_USAGE": 1,
-}
+_FIELDS = (
+    dict.fromkeys((*_PERCENTS, "DCGM_FI_DEV_MEM_COPY_UTIL"), 100)
+    | dict.fromkeys((*_RATIOS, "DCGM_FI_PROF_DRAM_ACTIVE"), 1)
+    | {f"DCGM_FI_DEV_{name}": 1 for name in ("FB_USED", "FB_FREE", "FB_RESERVED", "POWER_USAGE", "POWER_MGMT_LIMIT")}
+)
 _BLANK = 0x7FFFFFF0  # DCGM's marks for a missing value start here
 _FOUR_SLICES = re.compile(r"\bA30\b|RTX PRO 6000")
+_LOWEST_LIMITS = {4: 165, 7: 250}  # watts of the A30 and the smallest A100, by slices. It gives no limit by default.
+_ADVICE = (
+    "Give --dcgm-url the address of this node's own dcgm-exporter. The GPU Operator's Service leads to any node's, "
+    "unless its internalTrafficPolicy is Local."
+)
 _PROFILE = re.compile(r"([1-7])g\.")
 
 
@@ -39,47 +42,68 @@ class _Entity:
     def __init__(self) -> None:
         self.labels: Mapping[str, str] = {}
         self.values: dict[str, float] = {}
-        self.containers: set[str] = set()
+        self.containers: set[tuple[str, str, str]] = set()  # each with its namespace and pod
+
+
+_Entities = Mapping[str, Mapping[str, _Entity]]
+"""By the card's UUID, and then by GPU instance, or "" for the whole card."""
 
 
 class Dcgm:
-    def __init__(self, url: str, timeout: float) -> None:
+    def __init__(self, url: str, timeout: float, node_address: str = "") -> None:
         parts = urlsplit(url)
         self._url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/') or '/metrics'}"
+        self._direct = parts.hostname in ("127.0.0.1", "::1", "localhost", node_address)
         self._timeout = timeout
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), NoRedirects)
         self._last: tuple[float, Reading] | None = None
 
-    def read(self, _: Sequence[BusCard]) -> Reading:
+    def read(self, _: Sequence[BusCard], clues: Clues) -> Reading:
         if self._last is None or self._last[1].problem or time.monotonic() - self._last[0] >= _KEPT:
-            self._last = time.monotonic(), self._fetch()
+            self._last = time.monotonic(), self._fetch(clues)
         return self._last[1]
 
-    def _fetch(self) -> Reading:
-        advice = "Give --dcgm-url the address of this node's own dcgm-exporter."
+    def _fetch(self, clues: Clues) -> Reading:
         try:
             with self._opener.open(self._url, timeout=self._timeout) as response:
                 body = response.read(MAX_MIB * _MIB + 1)
                 if len(body) > MAX_MIB * _MIB:
-                    return Reading(problem=f"{self._url} gave more than {MAX_MIB} MiB. {advice}")
+                    return self._refused(f"gave more than {MAX_MIB} MiB")
                 if response.length:
                     raise http.client.IncompleteRead(b"")
-            cards = parse(body.decode(errors="replace"))
+            entities = parse(body.decode(errors="replace"))
         except (OSError, http.client.HTTPException, ValueError) as error:
-            cause = error.reason if type(error) is urllib.error.URLError else error
-            return Reading(problem=f"{self._url} cannot be read: {cause}. {advice}")
-        return Reading(cards, "" if cards else f"{self._url} has no DCGM series about a GPU. {advice}")
+            return self._refused(f"cannot be read: {error.reason if type(error) is urllib.error.URLError else error}")
+        if not entities:
+            return self._refused("has no DCGM series about a GPU")
+        if problem := self._why_not_this_nodes(entities, clues):
+            return self._refused(problem)
+        return Reading(tuple(_card(uuid, found) for uuid, found in entities.items()))
+
+    def _refused(self, problem: str) -> Reading:
+        return Reading(problem=f"{self._url} {problem}. {_ADVICE}")
+
+    def _why_not_this_nodes(self, entities: _Entities, clues: Clues) -> str:
+        """The surest sign first. PCI addresses and minor numbers are none: a pool's nodes all have the same."""
+        if clues.uuids:
+            return "reports another node's cards" if clues.uuids.isdisjoint(entities) else ""
+        everything = [entity for card in entities.values() for entity in card.values()]
+        if any(clues.node in (e.labels.get("Hostname"), e.labels.get("hostname")) for e in everything):
+            return ""
+        if pods := {container[:2] for entity in everything for container in entity.containers}:
+            return "reports pods that are not on this node" if clues.pods.isdisjoint(pods) else ""
+        return "" if self._direct else "names neither this node nor any of its pods, so its cards may be another node's"
 
 
-def parse(text: str) -> tuple[Card, ...]:
+def parse(text: str) -> _Entities:
     entities: defaultdict[str, defaultdict[str, _Entity]] = defaultdict(lambda: defaultdict(_Entity))
     for name, labels, value in _samples(text):
         entity = entities[labels["UUID"]][labels.get("GPU_I_ID", "")]
         entity.labels = labels
         entity.values[name] = max(value, entity.values.get(name, 0))  # a shared card is repeated for each pod
         if labels.get("pod"):
-            entity.containers.add(f"{labels.get('namespace')}/{labels['pod']}/{labels.get('container')}")
-    return tuple(_card(uuid, found) for uuid, found in entities.items())
+            entity.containers.add((labels.get("namespace", ""), labels["pod"], labels.get("container", "")))
+    return entities
 
 
 def _samples(text: str) -> Iterator[tuple[str, Mapping[str, str], float]]:
@@ -99,13 +123,14 @@ def _card(uuid: str, entities: Mapping[str, _Entity]) -> Card:
         name: int(found[1]) if (found := _PROFILE.search(entity.labels.get("GPU_I_PROFILE", ""))) else 1
         for name, entity in instances.items()
     }
-    of = max(4 if _FOUR_SLICES.search(model) else 7, sum(slices.values()))
+    most = 4 if _FOUR_SLICES.search(model) else 7
+    of = max(most, sum(slices.values()))
     parts = tuple(
         Card(
             f"{uuid}/gi{name}",
-            aliases=(f"{entity.labels.get('device')}/gi{name}", *sorted(entity.containers)),
-            # Under MIG the other activity fields are the whole card's, or blank.
-            utilization=_at_most_1(entity.values.get("DCGM_FI_PROF_GR_ENGINE_ACTIVE")),
+            aliases=(f"{entity.labels.get('device')}/gi{name}", *map("/".join, sorted(entity.containers))),
+            utilization=_profiled(entity),  # the other activity fields are the whole card's, or blank
+            profiled=True,
             memory_used=_octets(entity, "USED"),
             housekeeping=max(MEMORY_FLOOR, (_octets(entity, "USED", "FREE") or 0) // 256),
             all_listed=False,
@@ -114,8 +139,10 @@ def _card(uuid: str, entities: Mapping[str, _Entity]) -> Card:
         )
         for name, entity in sorted(instances.items())
     )
-    activity = [whole.values.get(name) for name in list(_FIELDS)[:4]]
-    busiest = max(filter(None, activity), default=0)
+    profiled, sampled = _profiled(whole), "DCGM_FI_DEV_GPU_UTIL" in whole.values
+    busiest = max(
+        profiled or 0, above_noise(map(whole.values.get, _PERCENTS), whole.values.get("DCGM_FI_DEV_MEM_COPY_UTIL"))
+    )
     domain, _, rest = some.labels.get("pci_bus_id", "").lower().partition(":")
     return Card(
         uuid,
@@ -123,14 +150,21 @@ def _card(uuid: str, entities: Mapping[str, _Entity]) -> Card:
         driver=some.labels.get("DCGM_FI_DRIVER_VERSION", ""),
         address=f"{domain.lstrip('0'):0>4}:{rest}" if rest else "",
         aliases=tuple(filter(None, [some.labels.get("device")])),
-        utilization=_at_most_1(busiest if busiest or activity[:2] != [None, None] else None),
+        utilization=busiest if busiest or sampled else profiled,
+        profiled=not sampled,
         sm_activity=_at_most_1(whole.values.get("DCGM_FI_PROF_SM_ACTIVE")),
         memory_used=_octets(whole, "USED"),
         memory_total=_octets(whole, "USED", "FREE", "RESERVED") or _octets(whole, "USED", "FREE"),
         power=some.values.get("DCGM_FI_DEV_POWER_USAGE"),
+        power_limit=some.values.get("DCGM_FI_DEV_POWER_MGMT_LIMIT") or (_LOWEST_LIMITS[most] if parts else None),
         all_listed=False,
         partitions=parts or None,
     )
+
+
+def _profiled(entity: _Entity) -> float | None:
+    busiest = above_noise(map(entity.values.get, _RATIOS), entity.values.get("DCGM_FI_PROF_DRAM_ACTIVE"))
+    return busiest if busiest or "DCGM_FI_PROF_GR_ENGINE_ACTIVE" in entity.values else None
 
 
 def _octets(entity: _Entity, *kinds: str) -> int | None:

@@ -50,6 +50,11 @@ class Clients:
         """Why some processes may be missing."""
         return self._files.problem
 
+    @property
+    def hidden(self) -> frozenset[str]:
+        """The pods whose processes are missing even when there is no problem."""
+        return self._files.hidden
+
     def read(self, places: Mapping[str, str], let_sleep: Collection[str] = ()) -> defaultdict[str, Activity]:
         """`places` gives the card or partition of each DRM node. The clients of those in `let_sleep` are not asked."""
         if self._read_at is None:  # the counters only mean something as a difference

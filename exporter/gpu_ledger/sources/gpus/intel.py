@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpu_ledger.model import BusCard, Card
+from gpu_ledger.model import BusCard, Card, Clues
 from gpu_ledger.sources.gpus import sysfs
 from gpu_ledger.sources.gpus.drm import Activity, Clients
 from gpu_ledger.sources.gpus.vendor import Reading
@@ -50,7 +50,7 @@ class Intel:
         self._clients = Clients(procfs)
         self._sensors: dict[str, _Sensors] = {}
 
-    def read(self, bus: Sequence[BusCard]) -> Reading:
+    def read(self, bus: Sequence[BusCard], _: Clues) -> Reading:
         nodes = {}
         for card in bus:
             folder = sysfs.device_folder(self._sys_root, card.address)
@@ -81,4 +81,5 @@ class Intel:
             power=sensors.power,
             processes=tuple(activity.processes.values()),
             all_listed=listed,
+            hidden=frozenset() if sleep.asleep else self._clients.hidden,
         )

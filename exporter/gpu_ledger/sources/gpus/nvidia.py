@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from gpu_ledger.model import BusCard, Card
+from gpu_ledger.model import BusCard, Card, Clues
 from gpu_ledger.sources.gpus.vendor import Report, Vendor
 from gpu_ledger.sources.nvml.source import Nvml
 
@@ -13,14 +13,17 @@ class Nvidia:
     def __init__(self, nvml: Nvml, dcgm: Vendor | None) -> None:
         self._nvml = nvml
         self._dcgm = dcgm
+        self._bound: set[str] = set()
+        self._uuids: set[str] = set()  # that NVML has ever given
 
-    def read(self, bus: Sequence[BusCard]) -> Report:
-        cards = {card.uuid: card for card in self._nvml.read()}
+    def read(self, bus: Sequence[BusCard], clues: Clues) -> Report:
+        cards = {card.uuid: card for card in self._from_nvml(bus, clues)}
         health = self._nvml.health
         if self._dcgm is None:
             return Report(tuple(cards.values()), (health,), health.up, self._nvml.buffered)
 
-        second = self._dcgm.read(bus)
+        self._uuids |= cards.keys()
+        second = self._dcgm.read(bus, replace(clues, uuids=clues.uuids | self._uuids))
         for card in second.cards:
             cards[card.uuid] = _completed(cards[card.uuid], card) if card.uuid in cards else card
         # Where we were never given the library, its absence is how the cluster is meant to be.
@@ -30,18 +33,28 @@ class Nvidia:
     def close(self) -> None:
         self._nvml.close()
 
+    def _from_nvml(self, bus: Sequence[BusCard], clues: Clues) -> tuple[Card, ...]:
+        before, self._bound = self._bound, {card.address for card in bus}
+        if self._bound - before:  # NVML looks for cards only at its start, and one may be back from a virtual machine
+            self._nvml.close()
+        for address, pod in clues.passthrough.items():
+            if address in self._bound or not address:
+                return self._nvml.release(f"until the pod {pod} has its card through VFIO")
+        return self._nvml.read()
+
 
 def _completed(card: Card, second: Card) -> Card:
     if card.partitions == ():
         return replace(card, partitions=second.partitions or ())
     if card.partitions is None:
-        return card if card.utilization is not None else replace(card, utilization=second.utilization)
+        return _with_activity(card, second)
     # An instance's ID is reused after repartitioning, while dcgm-exporter may still show the old layout.
-    activity = {(part.instance, round(part.share, 2)): part.utilization for part in second.partitions or ()}
-    parts = tuple(
-        part
-        if part.utilization is not None
-        else replace(part, utilization=activity.get((part.instance, round(part.share, 2))))
-        for part in card.partitions
-    )
-    return replace(card, partitions=parts)
+    theirs = {(part.instance, round(part.share, 2)): part for part in second.partitions or ()}
+    parts = (_with_activity(part, theirs.get((part.instance, round(part.share, 2)))) for part in card.partitions)
+    return replace(card, partitions=tuple(parts))
+
+
+def _with_activity(card: Card, second: Card | None) -> Card:
+    if second is None or card.utilization is not None:
+        return card
+    return replace(card, utilization=second.utilization, profiled=second.profiled)

@@ -7,12 +7,12 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from gpu_ledger.model import BusCard, Card, Health
+from gpu_ledger.model import BusCard, Card, Clues, Health
 from gpu_ledger.sources.health import Monitor
 
 
 class Vendor(Protocol):
-    def read(self, bus: Sequence[BusCard]) -> "Report":
+    def read(self, bus: Sequence[BusCard], clues: Clues) -> "Report":
         """`bus` has the vendor's cards that are under its own kernel driver. It never raises, and never hangs."""
 
     def close(self) -> None: ...
@@ -34,14 +34,14 @@ class Reading(Struct, frozen=True):
 class Bounded:
     """A vendor, from a function that may block: a file in sysfs does while its card is being reset."""
 
-    def __init__(self, source: str, read: Callable[[Sequence[BusCard]], Reading], timeout: float) -> None:
+    def __init__(self, source: str, read: Callable[[Sequence[BusCard], Clues], Reading], timeout: float) -> None:
         self._monitor = Monitor(source)
         self._read = read
         self._timeout = timeout
         self._thread: threading.Thread | None = None
 
-    def read(self, bus: Sequence[BusCard]) -> Report:
-        reading = self._in_time(bus)
+    def read(self, bus: Sequence[BusCard], clues: Clues) -> Report:
+        reading = self._in_time(bus, clues)
         if reading.problem:
             self._monitor.failed(reading.problem)
         else:
@@ -51,7 +51,7 @@ class Bounded:
     def close(self) -> None:
         """A thread that is stuck cannot be stopped, and does not hold up the exit."""
 
-    def _in_time(self, bus: Sequence[BusCard]) -> Reading:
+    def _in_time(self, bus: Sequence[BusCard], clues: Clues) -> Reading:
         late = Reading(problem=f"no answer within {self._timeout:g}s. Look in the node's kernel log for a GPU reset.")
         if self._thread and self._thread.is_alive():
             return late
@@ -59,7 +59,7 @@ class Bounded:
 
         def work() -> None:
             try:
-                result.set_result(self._read(bus))
+                result.set_result(self._read(bus, clues))
             except Exception as error:  # one vendor's fault must not cost the others
                 result.set_result(Reading(problem=f"reading failed: {error!r}. Please report this as a bug."))
 

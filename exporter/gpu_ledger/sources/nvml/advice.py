@@ -7,7 +7,11 @@ from gpu_ledger.sources.nvml import protocol
 _BY_CODE = {
     protocol.DRIVER_NOT_LOADED: "Install or load the NVIDIA driver on this node.",
     protocol.NO_PERMISSION: "Give the agent access to /dev/nvidia*: run it with the NVIDIA runtime class.",
-    protocol.MIG_NO_PERMISSION: "Set NVIDIA_MIG_MONITOR_DEVICES=all on the agent, with the capability SYS_ADMIN.",
+    protocol.MIG_NO_PERMISSION: (
+        "Set agents.nvidia.mig=true in the chart, which gives NVIDIA_MIG_MONITOR_DEVICES=all and the capability "
+        "SYS_ADMIN. NVIDIA Container Toolkit 1.18 to 1.20.0 ignores that variable: upgrade it, or set "
+        "agents.nvidia.privileged=true."
+    ),
     protocol.GPU_IS_LOST: "Look for Xid errors in the node's kernel log; the card needs a reset or a reboot.",
     protocol.VERSION_MISMATCH: "The library and the kernel module differ, as after an upgrade: reboot the node.",
 }
@@ -19,7 +23,9 @@ def explain(problem: protocol.Problem, sys_root: Path) -> str:
     elif (sys_root / "module/nvidia").exists():
         advice = (
             "The node has a driver, but its libnvidia-ml.so.1 is out of the agent's sight: "
-            "run the agent with the NVIDIA runtime class, or give the file with --nvml-library."
+            "run the agent with the NVIDIA runtime class, or give the file with --nvml-library. "
+            "The chart does so on nodes with a label in agents.nvidia.nodeLabels, such as nvidia.com/gpu.present=true. "
+            "With the GPU Operator's NRI plugin or DRA stack, use the profile of that name."
         )
     else:
         advice = "This node has no NVIDIA kernel module either: install the driver, which brings libnvidia-ml.so.1."

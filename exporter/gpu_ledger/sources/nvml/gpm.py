@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import pynvml
 
 from gpu_ledger.sources.nvml.calls import Handle, optional
+from gpu_ledger.sources.nvml.noise import above_noise
 
 _LEAST_INTERVAL = 0.11  # the driver's counters move every 100 ms
 _MEDIA = [
@@ -13,7 +14,7 @@ _MEDIA = [
     for name, number in vars(pynvml).items()
     if name.startswith(tuple(f"NVML_GPM_METRIC_{unit}_" for unit in ("NVDEC", "NVENC", "NVJPG", "NVOFA")))
 ]
-_METRICS = (pynvml.NVML_GPM_METRIC_GRAPHICS_UTIL, pynvml.NVML_GPM_METRIC_SM_UTIL, *_MEDIA)
+_MAIN = (pynvml.NVML_GPM_METRIC_GRAPHICS_UTIL, pynvml.NVML_GPM_METRIC_SM_UTIL, pynvml.NVML_GPM_METRIC_DRAM_BW_UTIL)
 
 
 class Activity(NamedTuple):
@@ -71,7 +72,7 @@ def _sample(handle: Handle, instance: int | None) -> Any:
 
 def _between(earlier: Any, later: Any) -> Activity:
     # A driver that does not know one of the media metrics may refuse the whole request.
-    for metrics in (_METRICS, _METRICS[:2]):
+    for metrics in ((*_MAIN, *_MEDIA), _MAIN):
         request = pynvml.c_nvmlGpmMetricsGet_t()
         request.version, request.numMetrics = pynvml.NVML_GPM_METRICS_GET_VERSION, len(metrics)
         request.sample1, request.sample2 = earlier, later
@@ -79,7 +80,9 @@ def _between(earlier: Any, later: Any) -> Activity:
             slot.metricId = metric
         if optional(pynvml.nvmlGpmMetricsGet, request):
             answers = request.metrics[: len(metrics)]
-            ratios = [min(a.value / 100, 1) if a.nvmlReturn == 0 and a.value >= 0 else None for a in answers]
-            busiest = max(filter(None, ratios), default=0)
-            return Activity(busiest or ratios[0], ratios[1])
+            graphics, multiprocessors, memory, *media = (
+                min(a.value / 100, 1) if a.nvmlReturn == 0 and a.value >= 0 else None for a in answers
+            )
+            busiest = above_noise((graphics, multiprocessors, *media), memory)
+            return Activity(busiest if busiest or graphics is not None else None, multiprocessors)
     return Activity()

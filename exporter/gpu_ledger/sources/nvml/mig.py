@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import pynvml
+from msgspec.structs import replace
 
 from gpu_ledger.model import MEMORY_FLOOR, Card, Process
 from gpu_ledger.sources.nvml.calls import Handle, memory_of, optional, running
@@ -35,6 +36,7 @@ def instances(handle: Handle, alias: str, gpm: Gpm) -> tuple[Card, ...]:
                 uuid,
                 aliases=(f"{alias}/gi{instance}",) if alias else (),
                 utilization=activities[instance].busiest,
+                profiled=True,
                 sm_activity=activities[instance].multiprocessors,
                 memory_used=used,
                 memory_total=total,
@@ -45,7 +47,9 @@ def instances(handle: Handle, alias: str, gpm: Gpm) -> tuple[Card, ...]:
                 share=count / slices,
             )
         )
-    return tuple(parts)
+    # Work in a GPU instance is that of the compute instances that have a process.
+    working = {part.instance for part in parts if part.processes and part.utilization}
+    return tuple(replace(p, utilization=None) if p.instance in working and not p.processes else p for p in parts)
 
 
 def _handles(handle: Handle, most: int) -> Iterator[Handle]:

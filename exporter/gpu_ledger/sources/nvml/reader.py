@@ -1,33 +1,26 @@
 """The calls into NVML. Only the helper process imports this."""
 
 import ctypes
-import time
-from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping
 
 import pynvml
 from msgspec.structs import replace
 
-from gpu_ledger.model import Card, Process
+from gpu_ledger.model import MEMORY_FLOOR, Card, Process
 from gpu_ledger.sources.nvml import mig
-from gpu_ledger.sources.nvml.calls import ABSENT, Handle, memory_of, optional, running
+from gpu_ledger.sources.nvml.calls import Handle, memory_of, optional, running
+from gpu_ledger.sources.nvml.engines import Sampler
 from gpu_ledger.sources.nvml.gpm import Gpm
 from gpu_ledger.sources.nvml.protocol import LIBRARY_NOT_FOUND, MIG_NO_PERMISSION, Problem, Reading
 
-# Each engine's buffer of samples, and the call for its present value. The first leaves out the other two.
-_ENGINES: tuple[tuple[int, Callable[[Handle], int]], ...] = (
-    (pynvml.NVML_GPU_UTILIZATION_SAMPLES, lambda handle: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu),
-    (pynvml.NVML_ENC_UTILIZATION_SAMPLES, lambda handle: pynvml.nvmlDeviceGetEncoderUtilization(handle)[0]),
-    (pynvml.NVML_DEC_UTILIZATION_SAMPLES, lambda handle: pynvml.nvmlDeviceGetDecoderUtilization(handle)[0]),
-)
+_DISPLAY_HOUSEKEEPING = 512 * 2**20  # its screens are no process's memory
 
 
 class Reader:
     def __init__(self, library: str | None) -> None:
         self._library = library
         self._driver: str | None = None
-        self._seen: dict[tuple[str, int | None], int] = {}  # the newest sample's time, by card and buffer
+        self._sampler = Sampler()
         self._buffered = True
         self._problem: Problem | None = None
         self._gpm = Gpm()
@@ -61,7 +54,6 @@ class Reader:
     def _card(self, handle: Handle) -> Card:
         uuid = pynvml.nvmlDeviceGetUUID(handle)
         used, total = memory_of(handle)
-        milliwatts = optional(pynvml.nvmlDeviceGetPowerUsage, handle)
         minor = optional(pynvml.nvmlDeviceGetMinorNumber, handle)
         alias = "" if minor is None else f"nvidia{minor}"
         pci = optional(pynvml.nvmlDeviceGetPciInfo, handle)
@@ -73,14 +65,27 @@ class Reader:
             aliases=(alias,) if alias else (),
             memory_used=used,
             memory_total=total,
-            power=None if milliwatts is None else milliwatts / 1000,
+            power=_watts(optional(pynvml.nvmlDeviceGetPowerUsage, handle)),
+            power_limit=_watts(optional(pynvml.nvmlDeviceGetPowerManagementDefaultLimit, handle)),
         )
         if mig.is_enabled(handle):
             return self._partitioned(card, handle, alias)
-        utilization = self._utilization(handle, uuid)
-        processes, listed = self._processes(handle, uuid)
-        busy_units = self._gpm.activity(handle, uuid).multiprocessors
-        return replace(card, utilization=utilization, sm_activity=busy_units, processes=processes, all_listed=listed)
+        display = bool(optional(pynvml.nvmlDeviceGetDisplayActive, handle))
+        load = self._sampler.load(handle, uuid, display=display)
+        self._buffered &= load.buffered
+        if load.error:
+            self._problem = Problem(load.error.value, f"cannot read the utilization of {uuid}: {load.error}")
+        processes, listed = _processes(handle, load.by_process)
+        activity = self._gpm.activity(handle, uuid)
+        return replace(
+            card,
+            utilization=load.utilization or activity.busiest or load.utilization,  # GPM shows work below 1%
+            engines=load.engines,
+            sm_activity=activity.multiprocessors,
+            housekeeping=_DISPLAY_HOUSEKEEPING if display else MEMORY_FLOOR,
+            processes=processes,
+            all_listed=listed,
+        )
 
     def _partitioned(self, card: Card, handle: Handle, alias: str) -> Card:
         try:
@@ -89,81 +94,37 @@ class Reader:
             code = MIG_NO_PERMISSION if error.value == pynvml.NVML_ERROR_NO_PERMISSION else error.value
             self._problem = Problem(code, f"cannot read the MIG instances of {card.uuid}: {error}")
             return replace(card, partitions=())
-        self._buffered &= all(part.utilization is not None for part in parts)
+        self._buffered &= all(part.sm_activity is not None for part in parts)
         busy = [part.sm_activity * part.share for part in parts if part.sm_activity is not None]
-        sizes = [part.memory_used for part in parts if part.memory_used is not None]
+        sizes = {part.instance: part.memory_used for part in parts}.values()  # compute instances share their memory
         return replace(
             card,
             partitions=parts,
             sm_activity=sum(busy) if parts and len(busy) == len(parts) else None,
-            memory_used=sum(sizes) if parts and len(sizes) == len(parts) else card.memory_used,
+            memory_used=sum(filter(None, sizes)) if parts and None not in sizes else card.memory_used,
         )
 
-    def _utilization(self, handle: Handle, uuid: str) -> float | None:
-        """Zero only when every engine that the card has could be read."""
-        busiest, certain = 0.0, True
-        for buffer, present in _ENGINES:
-            main = buffer == pynvml.NVML_GPU_UTILIZATION_SAMPLES
-            percents = self._buffer(handle, uuid, buffer)
-            try:
-                if not percents or not any(percents):
-                    now = present(handle)
-                    self._buffered &= percents is not None or not main
-                    percents = [now]
-            except pynvml.NVMLError as error:
-                if error.value not in ABSENT:
-                    self._problem = Problem(error.value, f"cannot read the utilization of {uuid}: {error}")
-                    certain = False
-                elif main and not percents:
-                    certain = False
-            if percents:
-                busiest = max(busiest, _ratio(percents))
-        return busiest if busiest or certain else None
 
-    def _buffer(self, handle: Handle, uuid: str, buffer: int) -> list[int] | None:
-        """The driver's samples since the last reading, which hold the bursts in between. None without a buffer."""
-        try:
-            samples = self._new((uuid, buffer), lambda since: pynvml.nvmlDeviceGetSamples(handle, buffer, since)[1])
-        except pynvml.NVMLError:
-            return None
-        return [sample.sampleValue.uiVal for sample in samples]
-
-    def _processes(self, handle: Handle, uuid: str) -> tuple[tuple[Process, ...], bool]:
-        """With whether that is all of them."""
-        graphics, clients = running(handle, "Graphics") or {}, running(handle, "MPSCompute") or {}
-        compute = (listed := running(handle, "Compute")) or {}
-        compute |= clients
-        percents: defaultdict[int, list[int]] = defaultdict(list)
-        samples = optional(self._new, (uuid, None), lambda since: pynvml.nvmlDeviceGetProcessUtilization(handle, since))
-        for sample in samples or ():
-            if sample.pid and (percent := max(sample.smUtil, sample.encUtil, sample.decUtil)):
-                percents[sample.pid].append(percent)
-        memory = graphics | compute
-        processes = tuple(
-            Process(
-                pid,
-                graphics_only=pid in graphics and pid not in compute,
-                memory=memory.get(pid),
-                utilization=_ratio(percents[pid]) if pid in percents else None if samples is None else 0,
-                mps=pid in clients,
-            )
-            for pid in sorted({*memory, *percents})
+def _processes(handle: Handle, work: Mapping[int, float] | None) -> tuple[tuple[Process, ...], bool]:
+    """With whether that is all of them."""
+    graphics, clients = running(handle, "Graphics") or {}, running(handle, "MPSCompute") or {}
+    compute = (listed := running(handle, "Compute")) or {}
+    compute |= clients
+    memory = graphics | compute
+    processes = tuple(
+        Process(
+            pid,
+            # Some compositors are in both lists, with less memory than any CUDA program has.
+            graphics_only=pid in graphics and (pid not in compute or 0 < (compute[pid] or 0) <= MEMORY_FLOOR),
+            memory=memory.get(pid),
+            utilization=None if work is None else work.get(pid, 0),
+            mps=pid in clients,
+            worked=pid in (work or ()),
         )
-        return processes, listed is not None
-
-    def _new(self, key: tuple[str, int | None], fetch: Callable[[int], list[Any]]) -> list[Any]:
-        since = self._seen.get(key, 0)
-        if since > (time.time() + 1) * 1e6:
-            since = 0  # the clock was set back, and asking for later samples would hide all work
-        try:
-            samples = fetch(since)
-        except pynvml.NVMLError as error:
-            if error.value != pynvml.NVML_ERROR_NOT_FOUND:  # which only means that there are none
-                raise
-            samples = []
-        self._seen[key] = max((sample.timeStamp for sample in samples), default=since)
-        return samples
+        for pid in sorted({*memory, *(work or ())})
+    )
+    return processes, listed is not None
 
 
-def _ratio(percents: list[int]) -> float:
-    return min(sum(percents) / len(percents) / 100, 1)
+def _watts(milliwatts: int | None) -> float | None:
+    return None if milliwatts is None else milliwatts / 1000

@@ -58,7 +58,7 @@ class Nvml:
     def read(self) -> tuple[Card, ...]:
         """The cards that could be read. If that is not all of them, `health` is down."""
         if self._paused:
-            return self._release()
+            return self.release(self._paused)
         # A process stuck inside the kernel outlives SIGKILL. More helpers would only pile up behind it.
         if time.monotonic() < self._next_try or (self._killed and self._killed.poll() is None):
             return ()
@@ -66,12 +66,12 @@ class Nvml:
             reading = self._ask()
         except LedgerError as error:
             if self._paused:
-                return self._release()
+                return self.release(self._paused)
             self.absent = False
             self._give_up(str(error))
             return ()
         if self._paused:  # while it was starting
-            return self._release()
+            return self.release(self._paused)
         self.absent &= reading.problem is not None and reading.problem.code == LIBRARY_NOT_FOUND
         self.buffered = reading.buffered
         if reading.problem is None and reading.cards:
@@ -87,7 +87,7 @@ class Nvml:
 
     def pause(self, label: str) -> None:
         """From any thread. A helper exits when its line closes, and an empty label lets the next one start."""
-        self._paused = label
+        self._paused = label and f"while the node has the label {label}. If no maintenance is under way, reset it"
         if label and (line := self._line):
             with contextlib.suppress(OSError):
                 line.shutdown(socket.SHUT_RDWR)
@@ -102,9 +102,10 @@ class Nvml:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._killed.wait(1)
 
-    def _release(self) -> tuple[()]:
+    def release(self, when: str) -> tuple[()]:
+        """In place of a reading. An open handle keeps the driver from letting go of a card."""
         self.close()
-        self._monitor.failed(f"the driver is released while the node has the label {self._paused}.")
+        self._monitor.failed(f"the driver is released {when}.")
         return ()
 
     def _give_up(self, problem: str) -> None:
