@@ -1,4 +1,4 @@
-# Any image with Python 3.11 or later and glibc will do. NVIDIA's library needs glibc.
+# The base needs Python 3.11 or later with venv, glibc for NVIDIA's library, and libstdc++ for grpc.
 ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS build
@@ -14,6 +14,8 @@ RUN /opt/gpu-ledger/bin/pip install --no-cache-dir --only-binary=:all: --constra
 FROM ${BASE}
 COPY --from=build /opt/gpu-ledger /opt/gpu-ledger
 ENV PATH=/opt/gpu-ledger/bin:/usr/local/bin:/usr/bin:/bin
+# On a base without libstdc++ the build fails here, and not the agent on a node.
+RUN python3 -c "import grpc"
 USER 65532:65532
 EXPOSE 9842
 ENTRYPOINT ["gpu-ledger"]

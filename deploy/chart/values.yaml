@@ -35,6 +35,7 @@ agents:
   # For telling which pod a process is in.
   hostPID: true
   # Run the first of the two that is enabled on every node, for small clusters whose nodes have no GPU labels.
+  # Where that needs a runtime class, Helm gives the second to nodes that show no sign of NVIDIA's runtime.
   everyNode: false
   resources:
     requests: {cpu: 10m, memory: 64Mi}
@@ -58,6 +59,8 @@ agents:
     runtimeClassName: auto
     # For nodes without that runtime: the host's folder with libnvidia-ml.so.1. It needs privileged.
     libraryDir: ""
+    # For nodes with NVIDIA's DRA driver and no toolkit: the DeviceClass to claim with admin access.
+    deviceClassName: ""
     # Of the NVML container alone.
     privileged: false
     # Lets that container read MIG instances, as root with SYS_ADMIN.
@@ -76,6 +79,7 @@ agents:
       - {key: amd.com/gpu.family, operator: Exists}
       - {key: intel.feature.node.kubernetes.io/gpu, operator: In, values: ["true"]}
     # AMD and Intel GPUs show their use only in each process's open files, which belong to other users.
+    # SYS_PTRACE also takes the agent out of AppArmor's confinement.
     capabilities: [SYS_PTRACE, DAC_READ_SEARCH]
     # For partitions of AMD Instinct cards.
     privileged: false

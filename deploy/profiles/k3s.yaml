@@ -1,6 +1,7 @@
 # k3s, whose nodes usually have no GPU labels. For AMD or Intel, give that profile too.
-# With a --data-dir of its own, its kubeletDir is agent/kubelet in that folder.
+# Only rootless k3s has another kubeletDir: agent/kubelet in its data folder.
 agents:
+  # k3s has this RuntimeClass even without NVIDIA's toolkit, so Helm looks at each node: see docs/install.md.
   everyNode: true
   nvidia:
     runtimeClassName: nvidia

@@ -9,12 +9,15 @@ from packaging.requirements import Requirement
 
 from gpu_ledger import __version__
 from gpu_ledger.cli.settings import resolve
+from gpu_ledger.demo import claims
 from gpu_ledger.demo.objects import NVIDIA, node
 from gpu_ledger.errors import LedgerError
 from scripts import ROOT
 from scripts.chart import CHART, PROFILES, plain_manifests, render
 from tests.rig.chart import GOOGLE, PROMETHEUS_OPERATOR, define, helm, release
 from tests.rig.dashboards import BOARDS
+from tests.rig.exporter import ask
+from tests.rig.gpu_node import manifest
 from tests.rig.programs import eventually
 from tests.rig.rules import groups_for, rule_file
 
@@ -34,11 +37,15 @@ NODES = {
     "amd": {"amd.com/gpu.family": "RV"},
     "gke": {"cloud.google.com/gke-accelerator": "nvidia-l4"},
     "aks": {"kubernetes.azure.com/accelerator": "nvidia"},
+    "dra": PRESENT | {"nvidia.com/gpu.deploy.dra-validator": "true"},
+    "unlabelled": {},
 }
-USUAL = {"nvidia": "nvidia no-driver both", "other": "intel amd"}
+USUAL = {"nvidia": "nvidia no-driver both dra", "other": "intel amd"}
 AGENTS = {  # by profile, then agent: the nodes that get it
-    "gpu-operator": {"nvidia": "nvidia both", "other": "no-driver"},
-    "k3s": {"nvidia": " ".join(NODES)},
+    "gpu-operator": {"nvidia": "nvidia both", "other": "no-driver dra"},
+    "gpu-operator-nri": USUAL,
+    "gpu-operator-dra": {"nvidia": "dra", "other": "nvidia no-driver both"},
+    "k3s": {"nvidia": f"{USUAL['nvidia']} unlabelled", "other": "cpu intel amd gke aks"},
     "microk8s": USUAL,
     "k0s": USUAL,
     "gke": {"nvidia": "gke"},
@@ -57,7 +64,8 @@ WITH_MONITOR = "--set=monitor.kind=PodMonitor"
 def cluster(plane):
     for name, labels in NODES.items():
         taints = [{"key": NVIDIA, "effect": "NoSchedule"}] * bool(labels)
-        plane.create(node(name, {NVIDIA: 0}, labels | {"kubernetes.io/os": "linux"}, taints=taints))
+        offers = {NVIDIA: 0} if name == "unlabelled" else {}  # as when its device plugin is down
+        plane.create(node(name, offers, labels | {"kubernetes.io/os": "linux"}, taints=taints))
     plane.namespace("gpu-ledger")
     return plane
 
@@ -110,6 +118,9 @@ def operators(cluster):
     cluster.call("POST", "/apis/node.k8s.io/v1/runtimeclasses", {"metadata": {"name": "nvidia"}, "handler": "nvidia"})
     for kinds in (PROMETHEUS_OPERATOR, GOOGLE):
         define(cluster, *kinds)
+    cluster.create(claims.device_class())
+    cluster.create(claims.resource_slice("dra", claims.device("gpu-0")))
+    cluster.kubectl("label", "namespace", "gpu-ledger", "resource.kubernetes.io/admin-access=true")
     selectors = {"podMonitorSelector": {"matchLabels": {"release": "kps"}}, "ruleSelector": {"matchLabels": {"a": "b"}}}
     prometheus = {"apiVersion": "monitoring.coreos.com/v1", "kind": "Prometheus", "metadata": {"name": "main"}}
     cluster.call(
@@ -122,7 +133,7 @@ def operators(cluster):
 def test_each_profile_installs_lands_on_its_tainted_nodes_upgrades_and_uninstalls(operators, profile):
     plane, expected = operators, {kind: set(nodes.split()) for kind, nodes in AGENTS[profile].items()}
     kinds = "ds,deploy,cm,sa,clusterrole,clusterrolebinding,role,rolebinding,pdb,networkpolicy"
-    kinds += ",podmonitors,prometheusrules,clusterpodmonitorings,clusterrules"
+    kinds += ",podmonitors,prometheusrules,clusterpodmonitorings,clusterrules,resourceclaimtemplates"
 
     release(plane, "install", profiles=[profile])
     eventually(lambda: agents(plane) == expected)
@@ -136,14 +147,60 @@ def test_each_profile_installs_lands_on_its_tainted_nodes_upgrades_and_uninstall
         assert one(objects, "PrometheusRule")["metadata"]["labels"]["a"] == "b"
     specs = [found["spec"]["template"]["spec"] for found in objects if "template" in found.get("spec", {})]
     containers = [container for spec in specs for container in spec["containers"]]
-    assert {name for c in containers for amounts in c["resources"].values() for name in amounts} == {"cpu", "memory"}
+    amounts = [c["resources"][kind] for c in containers for kind in ("requests", "limits")]
+    assert {name for named in amounts for name in named} == {"cpu", "memory"}
+    assert all("startupProbe" in c for c in containers if "livenessProbe" in c)
+    for context in (c["securityContext"] for c in containers):
+        assert ("SYS_PTRACE" in str(context)) == (context.get("appArmorProfile") == {"type": "Unconfined"})
     assert [c["name"] for c in containers if c["securityContext"].get("privileged")] == ["nvml"] * (profile == "gke")
-    assert not any("NVIDIA" in str(c["env"]) for c in containers if c["name"] != "nvml")  # or it may fail to start
+    assert not any("NVIDIA" in str(c.get("env")) for c in containers if c["name"] != "nvml")  # or it may fail to start
     assert ("hostPath" in str(specs)) == (profile != "cluster-only")
 
     helm(plane, "uninstall", "gpu-ledger")
     assert ours(plane, kinds) == []
     eventually(lambda: agents(plane) == {})
+
+
+def test_the_agents_claim_needs_admin_access_and_leaves_the_card_to_others(operators):
+    refusal = release(operators, "install", "-n=unlabelled", profiles=["gpu-operator-dra"], check=False)
+    assert "label it resource.kubernetes.io/admin-access=true" in refusal
+
+    release(operators, "install", profiles=["gpu-operator-dra"])
+    eventually(lambda: agents(operators)["nvidia"] == {"dra"})
+    status = ask("status", f"--kubeconfig={operators.admin}")
+    operators.create(claims.claim("ml/app", 0))
+    pod = manifest("ml/app", "idle", 0, tolerations=[{"operator": "Exists"}])
+
+    assert operators.decided(operators.create(claims.claiming(pod, "app")))["spec"]["nodeName"] == "dra"
+    assert "gpu-ledger-node" not in str(status)
+    operators.remove(pod)
+    helm(operators, "uninstall", "gpu-ledger")
+    eventually(lambda: agents(operators) == {})
+
+
+def test_before_kubernetes_1_30_apparmor_is_set_by_annotation():
+    sets = [found["spec"]["template"] for found in render("--kube-version=1.29.0") if found["kind"] == "DaemonSet"]
+
+    key = "container.apparmor.security.beta.kubernetes.io/node"
+    assert [template["metadata"]["annotations"].get(key) for template in sets] == [None, "unconfined"]
+    assert "appArmorProfile" not in str(sets)
+
+
+def test_the_hosts_library_is_given_as_a_file_and_not_as_a_search_path():
+    spec = one(render(f"--values={PROFILES}/gke.yaml"), "DaemonSet")["spec"]["template"]["spec"]
+    helper = spec["containers"][1]
+
+    assert helper["command"][-1] == f"{helper['volumeMounts'][-1]['mountPath']}/libnvidia-ml.so.1"
+    assert not helper["env"]
+
+
+def test_in_nri_mode_the_container_that_reads_nvml_gets_the_cards():
+    objects = render(*(f"--values={PROFILES}/{name}.yaml" for name in ("gpu-operator", "gpu-operator-nri")))
+    template = one(objects, "DaemonSet")["spec"]["template"]
+
+    key = f"nvidia.cdi.k8s.io/container.{template['spec']['containers'][1]['name']}"
+    assert template["metadata"]["annotations"][key] == "management.nvidia.com/gpu=all"
+    assert "runtimeClassName" not in template["spec"]
 
 
 def test_only_the_cluster_role_runs_at_the_restricted_level(operators):
@@ -161,7 +218,7 @@ def test_only_the_cluster_role_runs_at_the_restricted_level(operators):
 
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("cluster", USUAL), ("k3s", AGENTS["k3s"]), ("k3s-amd-intel", {"other": " ".join(NODES)})],
+    [("cluster", USUAL), ("k3s", {"nvidia": " ".join(NODES)}), ("k3s-amd-intel", {"other": " ".join(NODES)})],
 )
 def test_the_plain_manifests_need_one_apply(operators, name, expected):
     operators.kubectl("apply", "--warnings-as-errors", "-k", ROOT / "deploy/plain" / name)

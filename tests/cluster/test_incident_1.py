@@ -269,6 +269,8 @@ def test_the_driver_is_released_for_an_upgrade_and_the_new_one_is_picked_up(worl
         return any("libnvidia-ml" in Path(f"/proc/{pid}/maps").read_text() for pid in everyone)
 
     assert (states(), holding_the_driver()) == ({"active"}, True)
+    stale = {"nvidia.com/gpu.deploy.nvsm": "paused-for-mig-change"}  # which must not keep it released afterwards
+    plane.call("PATCH", "/api/v1/nodes/busy", {"metadata": {"labels": stale}})
     plane.call("PATCH", "/api/v1/nodes/busy", {"metadata": {"labels": {label: "paused-for-driver-upgrade"}}})
     eventually(lambda: not holding_the_driver() and f"{label}=paused-for-driver-upgrade" in pod.log("node"))
 

@@ -26,6 +26,15 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 {{- end }}
 
+{{/* With everyNode, the hosts that show a sign of NVIDIA's runtime. On the others its pods could never start. */}}
+{{- define "gpu-ledger.nvidiaHosts" -}}
+{{- range get (lookup "v1" "Node" "" "") "items" | default list }}
+{{- $offers := dig "status" "capacity" dict . | keys | toJson | contains "\"nvidia.com/" }}
+{{- $handles := dig "status" "runtimeHandlers" list . | toJson | contains "\"name\":\"nvidia\"" }}
+{{- if or $offers $handles }} {{ dig "metadata" "labels" "kubernetes.io/hostname" .metadata.name . }}{{ end }}
+{{- end }}
+{{- end }}
+
 {{/* The given labels, or else those that the cluster's Prometheuses ask for. They ignore other objects in silence. */}}
 {{- define "gpu-ledger.selectedBy" -}}
 {{- $labels := deepCopy .given }}
@@ -46,7 +55,7 @@ metadata:
   annotations:
     {{- $own := dict "checksum/settings" (include "gpu-ledger.settings" . | sha256sum) }}
     {{- $_ := set $own "kubectl.kubernetes.io/default-container" .role }}
-    {{- toYaml (merge $own .root.Values.podAnnotations) | nindent 4 }}
+    {{- toYaml (merge $own (.annotations | default dict) .root.Values.podAnnotations) | nindent 4 }}
 spec:
   serviceAccountName: {{ include "gpu-ledger.name" .root }}-{{ .role }}
   enableServiceLinks: false
@@ -93,6 +102,12 @@ env:
   {{- end }}
 ports:
   - {name: metrics, containerPort: 9842}
+# Beside pods that use all of the node's CPU, starting can take minutes.
+startupProbe:
+  httpGet: {path: /healthz, port: metrics, scheme: {{ $scheme }}}
+  periodSeconds: 5
+  timeoutSeconds: 5
+  failureThreshold: 120
 livenessProbe:
   httpGet: {path: /healthz, port: metrics, scheme: {{ $scheme }}}
   timeoutSeconds: 5

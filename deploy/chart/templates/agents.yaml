@@ -1,26 +1,64 @@
 {{- $agents := .Values.agents }}
 {{- $nvidia := $agents.nvidia }}
-{{- $kinds := list }}
-{{- range list "nvidia" "other" }}
-{{- if and $agents.enabled (get $agents .).enabled (not (and $kinds $agents.everyNode)) }}{{ $kinds = append $kinds . }}{{ end }}
+{{- $online := include "gpu-ledger.online" . }}
+{{- $runtime := $nvidia.runtimeClassName }}
+{{- if eq $runtime "auto" }}
+{{- $group := semverCompare ">=1.20.0-0" .Capabilities.KubeVersion.Version | ternary "node.k8s.io/v1" "node.k8s.io/v1beta1" }}
+{{- $runtime = or (lookup $group "RuntimeClass" "" "nvidia") (not $online) | empty | ternary "" "nvidia" }}
 {{- end }}
 
-{{- $level := dig "metadata" "labels" "pod-security.kubernetes.io/enforce" "privileged" (lookup "v1" "Namespace" "" .Release.Namespace) }}
+{{- /* An agent runs where any one of its requirements holds, or anywhere if it has none. */}}
+{{- $where := dict "nvidia" $nvidia.nodeLabels "other" $agents.other.nodeLabels }}
+{{- if $agents.everyNode }}
+{{- $where = dict "nvidia" list "other" list }}
+{{- if and $runtime $online }}
+{{- $hosts := include "gpu-ledger.nvidiaHosts" . | splitList " " | compact }}
+{{- $named := dict "key" "kubernetes.io/hostname" "operator" "In" "values" $hosts }}
+{{- $_ := set $where "nvidia" (empty $hosts | ternary $nvidia.nodeLabels (append $nvidia.nodeLabels $named)) }}
+{{- end }}
+{{- end }}
+{{- $kinds := list }}
+{{- range list "nvidia" "other" }}
+{{- if and $agents.enabled (get $agents .).enabled (or (not $kinds) $where.nvidia) }}{{ $kinds = append $kinds . }}{{ end }}
+{{- end }}
+
+{{- $namespace := dig "metadata" "labels" dict (lookup "v1" "Namespace" "" .Release.Namespace) }}
+{{- $level := get $namespace "pod-security.kubernetes.io/enforce" | default "privileged" }}
 {{- if and $kinds (ne $level "privileged") }}
 {{- fail (printf "The namespace %s enforces the Pod Security level %s, where no agent would be created. Label it pod-security.kubernetes.io/enforce=privileged, or use the profile cluster-only." .Release.Namespace $level) }}
 {{- end }}
 {{- if and $nvidia.libraryDir (not $nvidia.privileged) }}
 {{- fail "agents.nvidia.libraryDir needs agents.nvidia.privileged, or the driver's devices cannot be opened." }}
 {{- end }}
-{{- $runtime := $nvidia.runtimeClassName }}
-{{- if eq $runtime "auto" }}
-{{- $group := semverCompare ">=1.20.0-0" .Capabilities.KubeVersion.Version | ternary "node.k8s.io/v1" "node.k8s.io/v1beta1" }}
-{{- $runtime = or (lookup $group "RuntimeClass" "" "nvidia") (not (include "gpu-ledger.online" .)) | empty | ternary "" "nvidia" }}
+
+{{- if and (has "nvidia" $kinds) $nvidia.deviceClassName }}
+{{- if and $online (ne (get $namespace "resource.kubernetes.io/admin-access") "true") }}
+{{- fail (printf "agents.nvidia.deviceClassName needs admin access. Create the namespace %s, and label it resource.kubernetes.io/admin-access=true." .Release.Namespace) }}
+{{- end }}
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaimTemplate
+metadata:
+  name: {{ include "gpu-ledger.name" . }}-monitor
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "gpu-ledger.selector" . | nindent 4 }}
+spec:
+  spec:
+    devices:
+      requests:
+        # Every card, for monitoring only, without reserving one.
+        - name: gpus
+          exactly: {deviceClassName: {{ quote $nvidia.deviceClassName }}, allocationMode: All, adminAccess: true}
 {{- end }}
 
 {{- range $kind := $kinds }}
 {{- $own := get $agents $kind }}
 {{- $pod := dict "root" $ "role" "node" "component" (print "node-" $kind) "values" $agents }}
+{{- /* The runtime's own AppArmor profile refuses the files of privileged pods, whatever the capabilities. */}}
+{{- $unconfined := has "SYS_PTRACE" $own.capabilities }}
+{{- $asField := semverCompare ">=1.30.0-0" $.Capabilities.KubeVersion.Version }}
+{{- if and $unconfined (not $asField) }}
+{{- $_ := set $pod "annotations" (dict "container.apparmor.security.beta.kubernetes.io/node" "unconfined") }}
+{{- end }}
 {{- $labels := printf "%s\napp.kubernetes.io/component: %s" (include "gpu-ledger.selector" $) $pod.component }}
 ---
 apiVersion: apps/v1
@@ -42,18 +80,25 @@ spec:
       {{- if and (eq $kind "nvidia") $runtime }}
       runtimeClassName: {{ quote $runtime }}
       {{- end }}
-      {{- if not $agents.everyNode }}
+      {{- $excluded := eq $kind (first $kinds) | ternary list $where.nvidia }}
+      {{- if or (get $where $kind) $excluded }}
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
-              {{- range $own.nodeLabels }}
+              {{- range get $where $kind | default (list dict) }}
               - matchExpressions:
+                  {{- with . }}
                   - {{ toJson . }}
-                  {{- range eq $kind (first $kinds) | ternary list $nvidia.nodeLabels }}
+                  {{- end }}
+                  {{- range $excluded }}
                   - {{ merge (dict "operator" (eq .operator "In" | ternary "NotIn" "DoesNotExist")) . | toJson }}
                   {{- end }}
               {{- end }}
+      {{- end }}
+      {{- if and (eq $kind "nvidia") $own.deviceClassName }}
+      resourceClaims:
+        - {name: gpus, resourceClaimTemplateName: {{ include "gpu-ledger.name" $ }}-monitor}
       {{- end }}
       containers:
         - {{ include "gpu-ledger.exporter" $pod | indent 10 | trim }}
@@ -65,15 +110,22 @@ spec:
           securityContext:
             {{- $privileged := and (eq $kind "other") $own.privileged }}
             {{- include "gpu-ledger.securityContext" (dict "root" true "privileged" $privileged "capabilities" $own.capabilities) | nindent 12 }}
+            {{- if and $unconfined $asField }}
+            appArmorProfile: {type: Unconfined}
+            {{- end }}
         {{- if eq $kind "nvidia" }}
         # Apart from the agent, because NVIDIA's runtime cannot start this while the driver is broken.
         - name: nvml
           {{- include "gpu-ledger.image" $ | nindent 10 }}
-          command: [gpu-ledger-nvml, /run/gpu-ledger/nvml.sock]
-          env:
+          command:
+            - gpu-ledger-nvml
+            - /run/gpu-ledger/nvml.sock
             {{- if $own.libraryDir }}
-            - {name: LD_LIBRARY_PATH, value: /usr/local/nvidia/lib64}
-            {{- else }}
+            # The file, and not a search path: the host's folder may also have its C library.
+            - /usr/local/nvidia/lib64/libnvidia-ml.so.1
+            {{- end }}
+          env:
+            {{- if not $own.libraryDir }}
             # Every card, for monitoring only, without reserving one.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
@@ -81,7 +133,8 @@ spec:
             {{- if $own.mig }}
             - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
             {{- end }}
-          resources: {{- toYaml $own.resources | nindent 12 }}
+          {{- $claims := $own.deviceClassName | empty | ternary dict (dict "claims" (list (dict "name" "gpus"))) }}
+          resources: {{- toYaml (merge $claims $own.resources) | nindent 12 }}
           volumeMounts:
             - {name: nvml, mountPath: /run/gpu-ledger}
             {{- if $own.libraryDir }}

@@ -214,6 +214,14 @@ spec:
         ports:
         - name: metrics
           containerPort: 9842
+        startupProbe:
+          httpGet:
+            path: /healthz
+            port: metrics
+            scheme: HTTP
+          periodSeconds: 5
+          timeoutSeconds: 5
+          failureThreshold: 120
         livenessProbe:
           httpGet:
             path: /healthz
@@ -398,6 +406,14 @@ spec:
         ports:
         - name: metrics
           containerPort: 9842
+        startupProbe:
+          httpGet:
+            path: /healthz
+            port: metrics
+            scheme: HTTP
+          periodSeconds: 5
+          timeoutSeconds: 5
+          failureThreshold: 120
         livenessProbe:
           httpGet:
             path: /healthz
@@ -436,6 +452,8 @@ spec:
             add:
             - SYS_PTRACE
             - DAC_READ_SEARCH
+          appArmorProfile:
+            type: Unconfined
       volumes:
       - name: settings
         configMap:
@@ -495,6 +513,14 @@ spec:
         ports:
         - name: metrics
           containerPort: 9842
+        startupProbe:
+          httpGet:
+            path: /healthz
+            port: metrics
+            scheme: HTTP
+          periodSeconds: 5
+          timeoutSeconds: 5
+          failureThreshold: 120
         livenessProbe:
           httpGet:
             path: /healthz

@@ -196,6 +196,14 @@ spec:
         ports:
         - name: metrics
           containerPort: 9842
+        startupProbe:
+          httpGet:
+            path: /healthz
+            port: metrics
+            scheme: HTTP
+          periodSeconds: 5
+          timeoutSeconds: 5
+          failureThreshold: 120
         livenessProbe:
           httpGet:
             path: /healthz
@@ -234,6 +242,8 @@ spec:
             add:
             - SYS_PTRACE
             - DAC_READ_SEARCH
+          appArmorProfile:
+            type: Unconfined
       volumes:
       - name: settings
         configMap:
@@ -293,6 +303,14 @@ spec:
         ports:
         - name: metrics
           containerPort: 9842
+        startupProbe:
+          httpGet:
+            path: /healthz
+            port: metrics
+            scheme: HTTP
+          periodSeconds: 5
+          timeoutSeconds: 5
+          failureThreshold: 120
         livenessProbe:
           httpGet:
             path: /healthz

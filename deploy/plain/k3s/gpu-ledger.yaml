@@ -197,6 +197,14 @@ spec:
         ports:
         - name: metrics
           containerPort: 9842
+        startupProbe:
+          httpGet:
+            path: /healthz
+            port: metrics
+            scheme: HTTP
+          periodSeconds: 5
+          timeoutSeconds: 5
+          failureThreshold: 120
         livenessProbe:
           httpGet:
             path: /healthz
@@ -321,6 +329,14 @@ spec:
         ports:
         - name: metrics
           containerPort: 9842
+        startupProbe:
+          httpGet:
+            path: /healthz
+            port: metrics
+            scheme: HTTP
+          periodSeconds: 5
+          timeoutSeconds: 5
+          failureThreshold: 120
         livenessProbe:
           httpGet:
             path: /healthz
