@@ -38,6 +38,8 @@ def scenarios(seconds: float) -> dict[str, Sequence[Load]]:
         "memory": [Load(_MEMORY)],
         "duty": [half],
         "bursts": [Load(_MEMORY, 0.05, seconds / 4)],
+        "short": [Load(_MEMORY, 0.001, seconds / 20)],
+        "copies": [Load(_MEMORY, 0.1, 0.1, "copies")],
         "two": [half, Load(_MEMORY)],
     }
 
@@ -56,7 +58,7 @@ def compare(loads: Sequence[Load], result: Result, slot: Slot) -> Iterator[Row]:
         else:
             expected = State.ACTIVE if load.busy else State.IDLE_LOADED if load.mib else State.IDLE_EMPTY
         yield Row(f"state of pod {number}", ", ".join(sorted(states)), expected, states == {expected})
-        if expected is not State.UNKNOWN:
+        if expected is not State.UNKNOWN and load.work == "kernels":  # a copy has no duty cycle to compare
             percent = _mean((holding.utilization for holding in holdings), 100)
             yield _near(f"utilization of pod {number}, %", percent, 100 * duty, _POINTS, "the load")
         if result.traced:

@@ -1,6 +1,6 @@
 """A known load on the first visible GPU, through the CUDA driver alone.
 
-Usage: python -m hardware.load MIB BUSY_SECONDS PERIOD_SECONDS
+Usage: python -m hardware.load MIB BUSY_SECONDS PERIOD_SECONDS kernels|copies
 
 It prints "ready", works until its standard input closes, and prints the share of that time for which it was busy.
 """
@@ -34,7 +34,7 @@ AGAIN:
 """
 
 
-def main(mib: int, busy: float, period: float) -> None:
+def main(mib: int, busy: float, period: float, work: str) -> None:
     signal.alarm(LONGEST_RUN)
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
@@ -55,16 +55,23 @@ def main(mib: int, busy: float, period: float) -> None:
     call("cuModuleLoadData", ctypes.byref(module), SPIN)
     call("cuModuleGetFunction", ctypes.byref(kernel), module, b"spin")
     parameters = (ctypes.c_void_p * 1)(ctypes.addressof(nanoseconds))
+    source, size = ctypes.c_void_p(), ctypes.c_size_t(min(mib, 64) * 2**20)
+    if work == "copies":
+        call("cuMemAllocHost_v2", ctypes.byref(source), size)  # pinned, so that only the copy engine takes part
     print("ready", flush=True)
 
     began, worked = time.monotonic(), 0.0
     while not select.select([sys.stdin], [], [], period - busy)[0]:
-        if busy:
+        if work == "copies":
+            until = time.monotonic() + busy
+            while time.monotonic() < until:
+                call("cuMemcpyHtoD_v2", memory, source, size)
+        elif busy:
             call("cuLaunchKernel", kernel, 1, 1, 1, 1, 1, 1, 0, None, parameters, None)
             call("cuCtxSynchronize")
-            worked += busy
+        worked += busy
     print(worked / (time.monotonic() - began))
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), float(sys.argv[2]), float(sys.argv[3]))
+    main(int(sys.argv[1]), float(sys.argv[2]), float(sys.argv[3]), sys.argv[4])

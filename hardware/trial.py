@@ -22,6 +22,7 @@ from gpu_ledger.sources.nvml.source import Nvml
 
 _READINGS = 10
 _WARM_UP = 2  # readings, since making a CUDA context is work too
+_LISTING = 5  # seconds that the driver gets to list a new process
 _SMI_FIELDS = ("utilization.gpu", "memory.used", "power.draw")
 
 
@@ -29,6 +30,7 @@ class Load(NamedTuple):
     mib: int = 0  # 0: no process at all
     busy: float = 0
     period: float = 1
+    work: str = "kernels"  # or "copies", from the host's memory
 
 
 class Result(NamedTuple):
@@ -63,7 +65,9 @@ def run(nvml: Nvml, slot: Slot, loads: Sequence[Load], seconds: float) -> Result
         for load, holder in zip(loads, pods, strict=True):
             before = pids()
             workers.append(_start(load, name, stack) if load.mib else None)
-            time.sleep(seconds / _READINGS)
+            listed_by = time.monotonic() + _LISTING
+            while load.mib and not pids() - before and time.monotonic() < listed_by:
+                time.sleep(seconds / _READINGS)
             # In a container the driver's PIDs are not ours, so a load is known as the process that came with it.
             owners |= dict.fromkeys(pids() - before, holder)
         traced = len(owners) == sum(map(bool, workers))

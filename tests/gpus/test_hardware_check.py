@@ -36,11 +36,16 @@ def machine(tmp_path, nvml_library):
     found = SimpleNamespace(check=check, hides_work=False, others=[])
 
     def follow():
+        [gpu] = driver.gpus
         while not stop.wait(0.02):
             running = (file for file in loads.iterdir() if file.name.isdecimal() and Path("/proc", file.name).exists())
-            tenants = [("Compute", int(file.name), *map(int, file.read_text().split())) for file in running]
-            write(tmp_path / "smi", f"{sum(t[3] for t in tenants)}, {10 + sum(t[2] for t in tenants)}, [N/A]")
-            driver.load(driver.gpus[0], [(*t[:3], 0 if found.hides_work else t[3]) for t in tenants] + found.others)
+            states = {int(file.name): [float(word) for word in file.read_text().split()] for file in running}
+            mib, kernels, copies = (sum(state[column] for state in states.values()) for column in range(3))
+            write(tmp_path / "smi", f"{kernels:.0f}, {10 + mib:.0f}, [N/A]")
+            shown = not found.hides_work
+            gpu.tenants = [("Compute", pid, int(s[0]), s[1] * shown) for pid, s in states.items()] + found.others
+            gpu.percent = {"gpu": kernels * shown, "memory": copies * shown}
+            driver.write()
 
     (thread := threading.Thread(target=follow)).start()
     yield found
@@ -53,7 +58,7 @@ def test_a_truthful_driver_passes_every_load(machine):
 
     assert (result.returncode, result.stdout.splitlines()[-1]) == (0, "All agree."), result.stdout + result.stderr
     states = re.findall(r"state of pod \d +(\w+)", result.stdout)
-    assert states == ["idle_empty", "idle_loaded", "active", "active", "active", "idle_loaded"]
+    assert states == ["idle_empty", "idle_loaded", *["active"] * 5, "idle_loaded"]
 
 
 def test_a_driver_that_hides_work_fails(machine):
@@ -67,6 +72,15 @@ def test_a_driver_that_hides_work_fails(machine):
         "utilization of pod",
         "utilization of the",
     ]
+
+
+@pytest.mark.parametrize("load", ["short", "copies"])
+def test_a_driver_that_hides_light_work_fails(machine, load):
+    machine.hides_work = True
+
+    result = machine.check(f"--only={load}")
+
+    assert (result.returncode, re.findall(r"WRONG +state of pod 0 +(\w+)", result.stdout)) == (1, ["idle_loaded"])
 
 
 def test_a_gpu_in_use_is_left_alone(machine):

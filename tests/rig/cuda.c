@@ -1,4 +1,4 @@
-/* A stand-in for libcuda.so.1. It keeps "MiB percent" in a file named after the process, in CUDA_STANDIN. */
+/* A stand-in for libcuda.so.1. It keeps "MiB kernels copies", the last two in percent, in a file named after the process, in CUDA_STANDIN. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,6 +7,7 @@
 
 static double began, worked, pending;
 static size_t allocated;
+static int copying;
 
 static double now(void) {
     struct timespec t;
@@ -19,7 +20,7 @@ static int publish(void) {
     snprintf(path, sizeof path, "%s/%d", getenv("CUDA_STANDIN"), getpid());
     snprintf(draft, sizeof draft, "%s.new", path);
     FILE *file = fopen(draft, "w");
-    fprintf(file, "%zu %.0f", allocated >> 20, worked ? 100 * worked / (now() - began) : 0);
+    fprintf(file, "%zu %f %d", allocated >> 20, worked ? 100 * worked / (now() - began) : 0, copying);
     fclose(file);
     return rename(draft, path);
 }
@@ -29,6 +30,8 @@ int cuDeviceGet(int *device, int ordinal) { return *device = 0; }
 int cuDevicePrimaryCtxRetain(void **context, int device) { allocated = 300 << 20; return 0; }
 int cuCtxSetCurrent(void *context) { return 0; }
 int cuMemAlloc_v2(unsigned long long *address, size_t size) { allocated += size; return publish(); }
+int cuMemAllocHost_v2(void **address, size_t size) { return !(*address = malloc(size)); }
+int cuMemcpyHtoD_v2(unsigned long long to, void *from, size_t size) { usleep(10000); copying = 3; return from ? publish() : 1; }
 int cuModuleLoadData(void **module, char *image) { *module = image; return 0; }
 int cuModuleGetFunction(void **kernel, char *module, char *name) { began = now(); return strstr(module, name) ? 0 : 500; }
 int cuLaunchKernel(void *kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,

@@ -2,11 +2,12 @@ import itertools
 from collections import defaultdict
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from gpu_ledger.demo.objects import NVIDIA, container, exited, running, timestamp, waiting, with_status
-from gpu_ledger.model import IDLE, Device, State
+from gpu_ledger.model import IDLE, Device, Engine, State
 from tests.rig.simulation import HOUR, LONG_AGO, MIB, NOW, Agent, holder, process
 
 
@@ -80,12 +81,14 @@ situation = st.sampled_from(
     ["running"] * 4 + ["crashing", "pulling", "finished", "deleted", "init running", "init done"]
 )
 tenant = st.tuples(name | st.none(), st.sampled_from([0, 0, 1, 100]))
+flaw = st.sampled_from(["", "", "no list", "unreadable", "one row", "rows of zeros", "JPEG", "stuck", "untraced"])
 # The sources may contradict each other freely: a card can be listed for two pods, or for a pod that is gone.
 events = st.one_of(
     st.tuples(st.just("pod"), name, situation, st.integers(1, 2), st.sets(card, max_size=2)),
     st.tuples(st.just("remove"), name),
     st.tuples(st.just("forget"), name),
-    st.tuples(st.just("load"), card, st.lists(tenant, max_size=2), st.sampled_from(["", "", "hidden", "unreadable"])),
+    st.tuples(st.just("load"), card, st.lists(tenant, max_size=2), flaw),
+    st.tuples(st.just("load"), card, st.permutations(NAMES).map(lambda names: [(n, 100) for n in names[:2]]), flaw),
     st.tuples(st.just("burst"), name | st.none()),
     st.tuples(st.just("health"), card),
     st.tuples(st.just("source"), st.sampled_from(["api_up", "kubelet_up", "driver_up"]), st.booleans()),
@@ -93,6 +96,32 @@ events = st.one_of(
     st.tuples(st.just("share"), card, st.integers(0, 4)),
     st.tuples(st.just("nothing")),
 )
+
+
+def as_reported(tenants, flaw):
+    """The processes and the card's figures that a driver with that flaw gives."""
+    true = [process(owner and holder(owner), percent / len(tenants)) for owner, percent in tenants]
+    load = sum(p.utilization for p in true)
+    match flaw:
+        case "no list":
+            return [], {"utilization": load, "memory_used": len(true) << 30, "all_listed": False}
+        case "unreadable":
+            return true, {"utilization": None}
+        case "one row":
+            rows = [replace(p, utilization=0 if number else p.utilization / 10) for number, p in enumerate(true)]
+            return rows, {"utilization": load}
+        case "rows of zeros":
+            return [replace(p, utilization=0, worked=bool(p.utilization)) for p in true], {}
+        case "JPEG" if len(true) == 2:  # the second one's work, for which the driver has no row
+            first, second = (p.utilization for p in true)
+            engines = Engine(first, first), Engine(second, 0)
+            return [true[0], replace(true[1], utilization=0)], {"utilization": max(first, second), "engines": engines}
+        case "stuck":
+            power = {"power": 390 if load else 60, "power_limit": 400}
+            return [replace(p, utilization=None) for p in true], {"utilization": 0, "profiled": True, **power}
+        case "untraced":
+            return [replace(p, owner=None) for p in true], {}
+    return true, {}
 
 
 def apply(agent, event):
@@ -104,11 +133,9 @@ def apply(agent, event):
             agent.remove(name)
         case "forget", name:
             agent.pods.pop(name, None)
-        case "load", card, tenants, "hidden":  # the driver lists no processes
-            agent.load(card, utilization=max((p / 100 for _, p in tenants), default=0), memory_used=len(tenants) << 30)
-        case "load", card, tenants, oddity:
-            processes = [process(owner and holder(owner), percent / len(tenants)) for owner, percent in tenants]
-            agent.load(card, *processes, **{"utilization": None} if oddity else {})
+        case "load", card, tenants, flaw:
+            processes, figures = as_reported(tenants, flaw)
+            agent.load(card, *processes, **figures)
         case "burst", owner:
             agent.load(0, process(owner and holder(owner), 5))
         case "health", card:
@@ -130,19 +157,27 @@ def booked(agent, totals):
     return sum(total.value for total in getattr(agent.report.ledger, totals).values())
 
 
+@settings(max_examples=250)
 @given(st.lists(st.tuples(events, st.sampled_from([0, 0.5, 10, 45, 100])), min_size=10, max_size=30))
 def test_every_gpu_second_lands_in_one_state_and_the_safety_rules_hold(history):
     agent = Agent(CARDS)
     agent.put(holder("p"), 0)
+    agent.put(holder("q"), "GPU-0::1")
+    agent.put(holder("r"), 1)
     agent.step(0)
+    truth = {}  # by card: the pods that really work on it, and whether the driver gives any sign of whose work it is
+    known_busy = defaultdict(lambda: -HOUR)  # by card and pod: work that really was that pod's, there or as a guest
     last_work = defaultdict(lambda: -HOUR)  # by card and pod: work that may have been that pod's
     seen_idle = defaultdict(float)  # since that work
+    holds_differently = defaultdict(lambda: -HOUR)  # by pod: when it was last given other cards, as no real pod is
 
     for event, elapsed in history:
         apply(agent, event)
         before = agent.report.ledger.seconds
         wasted_before, busy_before = booked(agent, "wasted"), booked(agent, "busy")
         agent.step(elapsed)
+        if event[0] in ("pod", "replica"):
+            holds_differently[event[1]] = agent.now
 
         after = agent.report.ledger.seconds
         added = {key: total.value - (before[key].value if key in before else 0) for key, total in after.items()}
@@ -152,6 +187,15 @@ def test_every_gpu_second_lands_in_one_state_and_the_safety_rules_hold(history):
         harmless = sum(s for ((_, ns, _), state), s in added.items() if ns and state in (State.ACTIVE, State.UNKNOWN))
         assert -1e-6 <= booked(agent, "wasted") - wasted_before <= held - harmless + 1e-6
         assert -1e-6 <= booked(agent, "busy") - busy_before <= held + 1e-6
+
+        if event[0] in ("load", "burst"):
+            index, tenants, flaw = event[1:] if event[0] == "load" else (0, [], "")
+            truth[f"GPU-{index}"] = {name for name, percent in tenants if percent}, flaw not in ("no list", "untraced")
+        for uuid, (names, traceable) in truth.items() if agent.driver_up else ():
+            holders = {held.pod for held in agent.assigned if held.device.id.partition("::")[0] == uuid}
+            for name in names:
+                guest = name not in holders and (traceable or not holders)
+                known_busy.update({(where, name): agent.now for where in (agent.cards if guest else [uuid])})
 
         all_up = agent.api_up and agent.kubelet_up and agent.driver_up
         for (uuid, gpu), name in itertools.product(agent.cards.items(), NAMES):
@@ -167,6 +211,7 @@ def test_every_gpu_second_lands_in_one_state_and_the_safety_rules_hold(history):
             if state in IDLE:
                 assert all_up
                 assert agent.cards[uuid].utilization is not None
+                assert agent.now - known_busy[uuid, name] >= 60 or holds_differently[name] > agent.now - 60
                 assert agent.now - last_work[uuid, name] >= 60
                 assert agent.report.idle_seconds(holding) <= seen_idle[uuid, name]
             if state is State.IDLE_EMPTY:
