@@ -3,6 +3,7 @@
 
 python3 dev.py demo [flags]      the demo (needs only Python)
 python3 dev.py test [args]       the tests; arguments go to pytest
+python3 dev.py node [args]       the chart under a real kubelet, in an emulated machine (needs Debian and root)
 python3 dev.py hardware [flags]  known loads on an unused NVIDIA GPU, against our states and nvidia-smi
 python3 dev.py versions [names]  the tests on the oldest and newest Kubernetes, Helm, Prometheus, Python and libraries
 python3 dev.py benchmark [names] speed, memory and series, against their targets
@@ -47,6 +48,7 @@ def main() -> None:
     steps = {
         "demo": [["-m", "gpu_ledger", "demo", *arguments]],
         "test": [["-m", "pytest", *(arguments or _IN_PARALLEL)]],
+        "node": [["-m", "pytest", "tests/node", "--verbose", "--capture=no", "--exitfirst", *arguments]],
         "hardware": [["-m", "hardware.check", *arguments]],
         "lint": [
             ["-m", "ruff", "check"],
@@ -61,7 +63,7 @@ def main() -> None:
     if steps is None:
         print(__doc__, file=sys.stderr)
         sys.exit(0 if command in ("-h", "--help") else 2)
-    fetches = command in ("test", "generate", "versions", "benchmark")
+    fetches = command in ("test", "node", "generate", "versions", "benchmark")
     with subprocess.Popen([sys.executable, "-m", "scripts.fetch_tools"], cwd=ROOT) if fetches else nullcontext():
         install("" if command in ("demo", "hardware") else "[dev]")
     if command != "demo":

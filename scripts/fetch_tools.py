@@ -64,6 +64,12 @@ def from_conda(prefix: Path, *packages: str) -> None:
     _run(conda, "create", "--yes", "--prefix", prefix, "--override-channels", "-c", "conda-forge", *packages)
 
 
+def debian_mirror() -> str | None:
+    """The one that this machine uses, if it runs Debian."""
+    mirrors = _run("apt-get", "indextargets", "--no-release-info", "--format=$(REPO_URI)").split()
+    return next((mirror for mirror in mirrors if mirror.endswith("/debian/")), None)
+
+
 def from_debian(prefix: Path, *arguments: str, suite: str = "") -> None:
     """Unpacks what apt-get downloads. On Debian, `suite` picks another release from the same mirror."""
     if shutil.which("apt-get") is None:
@@ -74,8 +80,7 @@ def from_debian(prefix: Path, *arguments: str, suite: str = "") -> None:
         for part in ("lists/partial", "cache/archives/partial"):
             (work / part).mkdir(parents=True)
         apt = ["apt-get", f"-oDir::State::lists={work}/lists", f"-oDir::Cache={work}/cache", "-oDebug::NoLocking=1"]
-        mirrors = _run(*apt, "indextargets", "--no-release-info", "--format=$(REPO_URI)").split() if suite else ()
-        if mirror := next((found for found in mirrors if found.endswith("/debian/")), None):
+        if suite and (mirror := debian_mirror()):
             (work / "sources.list").write_text(f"deb [signed-by={_DEBIAN_KEYS}] {mirror} {suite} main\n")
             apt += f"-oDir::Etc::SourceList={work}/sources.list", "-oDir::Etc::SourceParts=-"
         _run(*apt, "update")

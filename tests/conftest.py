@@ -11,6 +11,8 @@ from tests.rig.dashboards import Grafana
 from tests.rig.nvml import compile_library
 from tests.rig.programs import Programs
 
+collect_ignore = ["node"]  # by hand only: python3 dev.py node
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 

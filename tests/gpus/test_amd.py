@@ -64,7 +64,8 @@ def test_memory_traffic_beside_a_rocm_process_may_be_its_copies(bench, card, app
 
 @pytest.mark.parametrize(("refused", "state"), [("kube-proxy", "idle_empty"), ("app", "unknown/process_unreadable")])
 def test_an_unreadable_pod_casts_doubt_only_on_itself(bench, card, app, refused, state):
-    bench.refuse({"app": app, "kube-proxy": bench.host.process(bench.pod("kube-proxy"))}[refused])
+    sandbox = bench.host.process(bench.pods["app"]["metadata"]["uid"], "pause")
+    bench.refuse(sandbox, {"app": app, "kube-proxy": bench.host.process(bench.pod("kube-proxy"))}[refused])
 
     metrics = bench.after()
 

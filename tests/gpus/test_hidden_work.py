@@ -140,7 +140,8 @@ def test_without_gpm_one_percent_on_any_engine_is_work(bench, driver, engine, bu
 def test_a_displays_memory_traffic_is_not_work_and_a_copy_beside_it_is(bench, driver, percent, megahertz, state):
     gpu = driver.gpus[0]
     driver.run(gpu, holder_of(bench, "app", gpu), 3000, 0)
-    gpu.display, gpu.clocks, gpu.percent = True, (megahertz, 11501), {"memory": percent}
+    gpu.display = gpu.gpm = True
+    gpu.clocks, gpu.percent = (megahertz, 11501), {"memory": percent}
     driver.write()
 
     assert bench.after().states("app") == [state]

@@ -14,8 +14,8 @@ from tests.rig.programs import eventually, free_port
 
 
 class ControlPlane:
-    def __init__(self, programs, gates="", fill=None):
-        """`fill` is given etcd's URL, to write objects there before the API server starts."""
+    def __init__(self, programs, gates="", fill=None, flags=()):
+        """`fill` is given etcd's URL, to write objects there before the API server starts with `flags`."""
         self._programs, self._filled = programs, bool(fill)
         self._gates = f"--feature-gates={gates}"
         version = subprocess.check_output([find("kube-apiserver"), "--version"], text=True)
@@ -43,7 +43,7 @@ class ControlPlane:
         if fill:
             eventually(lambda: urllib.request.urlopen(f"{self._etcd}/health", timeout=5).read())
             fill(self._etcd)
-        self.start_api_server()
+        self.start_api_server(*flags)
         shared = (f"--kubeconfig={self.admin}", "--leader-elect=false", "--bind-address=127.0.0.1", self._gates)
         shared += ("--port=0",) * self._legacy
         self.scheduler = programs.start(
@@ -65,8 +65,10 @@ class ControlPlane:
             *shared,
             "--secure-port=0",
             "--service-account-private-key-file=sa.key",
+            f"--root-ca-file={self.ca}",
             # Only those that tests rely on. The node controller would evict from nodes that renew no lease.
             "--controllers=deployment,replicaset,daemonset,statefulset,job,serviceaccount,garbagecollector"
+            + ",root-ca-cert-publisher"
             + ",resource-claim-controller" * (self._minor >= 34)
             + ",serviceaccount-token" * self._legacy,
         )
@@ -122,9 +124,9 @@ class ControlPlane:
         path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
         return self.call("POST", path, {"spec": {"audiences": ["https://local"]}})["status"]["token"]
 
-    def kubectl(self, *arguments):
+    def kubectl(self, *arguments, timeout=60):
         command = [find("kubectl"), f"--kubeconfig={self.admin}", f"--cache-dir={self.folder}/cache", *arguments]
-        result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+        result = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
         assert result.returncode == 0, result.stderr or result.stdout
         return result.stdout.strip()
 

@@ -22,7 +22,7 @@ def free_port():
     raise AssertionError("no port is free")
 
 
-def eventually(check, timeout=60):
+def eventually(check, timeout=60, pause=0.1):
     """The first true result of `check`. The time-out only ends a failing test; it measures nothing."""
     deadline, last = time.monotonic() + timeout, None
     while time.monotonic() < deadline:
@@ -31,7 +31,7 @@ def eventually(check, timeout=60):
                 return last
         except (OSError, AssertionError, LookupError) as error:
             last = error
-        time.sleep(0.1)
+        time.sleep(pause)
     raise AssertionError(f"still not true after {timeout}s; the last result was {last!r}")
 
 

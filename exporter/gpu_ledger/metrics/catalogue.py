@@ -177,7 +177,7 @@ GPU_UTILIZATION = _declare(
     "gpu_utilization_ratio",
     "node",
     _CARD,
-    "The share of time since the previous reading that the card's busiest engine (compute, encode or decode) worked.",
+    "The share of time since the previous reading that the card's busiest engine worked or, if none did, its memory.",
 )
 GPU_SM_ACTIVITY = _declare(
     "gpu_sm_activity_ratio",

@@ -136,7 +136,9 @@ class DrmFiles:
                     continue
         except OSError as error:
             denied = isinstance(error, PermissionError)
-        pod = None if (owner := self._procfs.owner(pid)) == HOST else owner
+        # containerd leaves each pod's sandbox unconfined, so AppArmor refuses it even where the containers can be read.
+        sandbox = denied and self._procfs.identify(pid)[1] == "pause"
+        pod = None if sandbox or (owner := self._procfs.owner(pid)) == HOST else owner
         # A new process may still be on its way into its container.
         likely = new or bool(files) or (bool(pod) and os.access(f"{folder}/root/dev/dri", os.F_OK))
         return _Scanned(inode, now, pod, likely, files, denied)

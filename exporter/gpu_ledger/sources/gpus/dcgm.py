@@ -140,9 +140,8 @@ def _card(uuid: str, entities: Mapping[str, _Entity]) -> Card:
         for name, entity in sorted(instances.items())
     )
     profiled, sampled = _profiled(whole), "DCGM_FI_DEV_GPU_UTIL" in whole.values
-    busiest = max(
-        profiled or 0, above_noise(map(whole.values.get, _PERCENTS), whole.values.get("DCGM_FI_DEV_MEM_COPY_UTIL"))
-    )
+    by_samples = above_noise(map(whole.values.get, _PERCENTS), whole.values.get("DCGM_FI_DEV_MEM_COPY_UTIL"))
+    busiest = max(profiled or 0, by_samples)
     domain, _, rest = some.labels.get("pci_bus_id", "").lower().partition(":")
     return Card(
         uuid,

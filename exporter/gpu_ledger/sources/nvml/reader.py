@@ -77,9 +77,10 @@ class Reader:
             self._problem = Problem(load.error.value, f"cannot read the utilization of {uuid}: {load.error}")
         processes, listed = _processes(handle, load.by_process)
         activity = self._gpm.activity(handle, uuid)
+        faint = None if display else activity.busiest  # GPM shows work below 1%, which includes drawing a screen
         return replace(
             card,
-            utilization=load.utilization or activity.busiest or load.utilization,  # GPM shows work below 1%
+            utilization=load.utilization or faint or load.utilization,
             engines=load.engines,
             sm_activity=activity.multiprocessors,
             housekeeping=_DISPLAY_HOUSEKEEPING if display else MEMORY_FLOOR,
