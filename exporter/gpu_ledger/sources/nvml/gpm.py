@@ -32,8 +32,8 @@ class Gpm:
         self._last: dict[str, _Sample] = {}  # by the UUID of the card or instance
         self._asked: set[str] = set()
 
-    def activity(self, handle: Handle, uuid: str, instance: int | None = None) -> Activity:
-        """Since the previous call for that UUID."""
+    def activity(self, handle: Handle, uuid: str, instance: int | None = None, *, media: bool = True) -> Activity:
+        """Since the previous call for that UUID. The many media engines are most of its cost."""
         support = optional(pynvml.nvmlGpmQueryDeviceSupport, handle)
         if not (support and support.isSupportedDevice):
             return Activity()
@@ -43,7 +43,7 @@ class Gpm:
             time.sleep(max(last.at + _LEAST_INTERVAL - time.monotonic(), 0))
         if (buffer := _sample(handle, instance)) is None:
             return Activity()
-        activity = _between(last.buffer, buffer) if last else Activity()
+        activity = _between(last.buffer, buffer, _MEDIA if media else []) if last else Activity()
         self._last[uuid] = _Sample(buffer, time.monotonic())
         if last:
             optional(pynvml.nvmlGpmSampleFree, last.buffer)
@@ -70,9 +70,9 @@ def _sample(handle: Handle, instance: int | None) -> Any:
     return buffer
 
 
-def _between(earlier: Any, later: Any) -> Activity:
+def _between(earlier: Any, later: Any, media: list[int]) -> Activity:
     # A driver that does not know one of the media metrics may refuse the whole request.
-    for metrics in ((*_MAIN, *_MEDIA), _MAIN):
+    for metrics in ((*_MAIN, *media), _MAIN):
         request = pynvml.c_nvmlGpmMetricsGet_t()
         request.version, request.numMetrics = pynvml.NVML_GPM_METRICS_GET_VERSION, len(metrics)
         request.sample1, request.sample2 = earlier, later
@@ -80,9 +80,9 @@ def _between(earlier: Any, later: Any) -> Activity:
             slot.metricId = metric
         if optional(pynvml.nvmlGpmMetricsGet, request):
             answers = request.metrics[: len(metrics)]
-            graphics, multiprocessors, memory, *media = (
+            graphics, multiprocessors, memory, *engines = (
                 min(a.value / 100, 1) if a.nvmlReturn == 0 and a.value >= 0 else None for a in answers
             )
-            busiest = above_noise((graphics, multiprocessors, *media), memory)
+            busiest = above_noise((graphics, multiprocessors, *engines), memory)
             return Activity(busiest if busiest or graphics is not None else None, multiprocessors)
     return Activity()

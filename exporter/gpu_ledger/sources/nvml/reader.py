@@ -76,7 +76,7 @@ class Reader:
         if load.error:
             self._problem = Problem(load.error.value, f"cannot read the utilization of {uuid}: {load.error}")
         processes, listed = _processes(handle, load.by_process)
-        activity = self._gpm.activity(handle, uuid)
+        activity = self._gpm.activity(handle, uuid, media=not load.utilization)
         faint = None if display else activity.busiest  # GPM shows work below 1%, which includes drawing a screen
         return replace(
             card,
