@@ -200,7 +200,7 @@ def test_a_new_agent_starts_beside_a_pod_that_uses_all_the_cpu_and_keeps_the_idl
     node, old = world.node, world.node.agent()
     idle = sees(old, STATES).value("pod_idle_seconds", pod="parked")
     spin = "while :; do :; done & while :; do :; done"
-    node.ready(hog := node.create("ml/hog", spin, resources={"requests": {"cpu": "200m"}}))
+    node.ready(hog := node.create("ml/hog", spin, resources={"requests": {"cpu": "500m"}}))
 
     node.delete(old)
     new = node.agent()
