@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
-from gpu_ledger.analysis.devices import vendor_of_device, without_replica
+from gpu_ledger.analysis.devices import UUID_LENGTH, vendor_of_device, without_replica
 from gpu_ledger.analysis.dra.node import published_devices, text_traits
 from gpu_ledger.analysis.resources import GpuResources, vendor_of
 from gpu_ledger.model import Clues, NodeFacts
-
-_UUID_LENGTH = 40  # with "GPU-". Some sharing plugins put a number after it.
 
 
 def gather_clues(last: Clues, facts: NodeFacts, resources: GpuResources) -> Clues:
@@ -20,7 +18,8 @@ def gather_clues(last: Clues, facts: NodeFacts, resources: GpuResources) -> Clue
     return Clues(
         last.node,
         vendors=last.vendors.union(map(vendor_of_device, devices), (vendor_of(found.driver) for found in slices)),
-        uuids=last.uuids.union(name[:_UUID_LENGTH] for name in names if name.startswith("GPU-")),
+        # Some sharing plugins put a number after the UUID.
+        uuids=last.uuids.union(name[:UUID_LENGTH] for name in names if name.startswith("GPU-")),
         pods=frozenset(pod.key for pod in facts.pods),
         passthrough=dict(_passthrough(facts)),
     )

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from gpu_ledger.analysis.resources import VENDORS, vendor_of
 from gpu_ledger.model import Card, Device
 
+UUID_LENGTH = len("GPU-") + 36
+
 # NVIDIA's plugin, GKE's and Intel's.
 _REPLICA = re.compile(r"(.+)::[0-9]+|(.+)/vgpu[0-9]+|(card[0-9]+)-[0-9]+")
 # Other sharing plugins put "-<n>" after a UUID that need not be that of the card in use, so those name no card.

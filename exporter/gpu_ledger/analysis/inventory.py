@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpu_ledger.analysis.cards import take_stock
-from gpu_ledger.analysis.devices import Names, Slot, slots_of, vendor_of_device
+from gpu_ledger.analysis.devices import UUID_LENGTH, Names, Slot, slots_of, vendor_of_device
 from gpu_ledger.analysis.resources import VENDORS
 from gpu_ledger.model import Assignment, Card, Device, NodeFacts
 
@@ -129,7 +129,7 @@ def _through_hami(
 
     def placeholder(device: Device) -> str:
         found = _PLACEHOLDER.fullmatch(device.id)
-        return found[1] if found and len(found[1]) == len("GPU-") + 36 else ""
+        return found[1] if found and len(found[1]) == UUID_LENGTH else ""
 
     offered = {replica(device, uuid, counts) if (uuid := placeholder(device)) else device for device in offered}
     moved = []

@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from statistics import fmean
 from typing import Any, NamedTuple
 
 import pynvml
@@ -129,4 +128,4 @@ def _memory_speed(handle: Handle) -> float:
 
 
 def _ratio(percents: list[int]) -> float:
-    return min(fmean(percents) / 100, 1)
+    return min(sum(percents) / len(percents) / 100, 1)
