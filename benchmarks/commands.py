@@ -73,14 +73,22 @@ def _timed(dump: Path) -> dict[str, float]:
     return {"analysis": analysis} | {" ".join(line): command(*line) for line in commands}
 
 
-def measure() -> Iterator[Figure]:
+def trace() -> tuple[list[_Row], list[_Row]] | None:
+    """Its nodes and its pods."""
     if "OPENB" not in os.environ:
         print("  Not run: OPENB does not name the trace's folder.")
-        return
+        return None
     nodes, pods = (
         list(csv.DictReader(Path(os.environ["OPENB"], name).read_text().splitlines()))
         for name in ("openb_node_list_gpu_node.csv", "openb_pod_list_gpuspec33.csv")
     )
+    return nodes, pods
+
+
+def measure() -> Iterator[Figure]:
+    if not (rows := trace()):
+        return
+    nodes, pods = rows
     placed, results = place(nodes, pods), []
     for copies in (1, 10):
         with tempfile.TemporaryDirectory() as scratch:

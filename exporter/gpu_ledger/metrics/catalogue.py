@@ -134,6 +134,12 @@ WORKLOAD_BLOCKER_IDLE = _declare(
     _WORKLOAD,
     "The shortest idle time among the holders in the workload's plan that have the default idle allowance.",
 )
+SEARCHES_CUT_SHORT = _declare(
+    "plan_searches_cut_short",
+    "cluster",
+    (),
+    "Waiting workloads for which not every node was tried, so that a plan may have been missed.",
+)
 IDLE_ALLOWANCE = _declare("idle_allowance_seconds", "cluster", (), "The cluster role's default idle allowance.")
 POD_WAITS_FOR_PEERS = _declare(
     "pod_waits_for_peers", "cluster", POD, "1 for a bound pod of a gang whose other GPU pods are not scheduled yet."

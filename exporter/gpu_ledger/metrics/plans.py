@@ -12,6 +12,7 @@ from gpu_ledger.model.states import IDLE
 
 def plan_samples(analysis: ClusterAnalysis, clocks: PlanClocks) -> Iterator[Sample]:
     yield Sample(m.IDLE_ALLOWANCE, (), analysis.durations.idle_allowance)
+    yield Sample(m.SEARCHES_CUT_SHORT, (), len(analysis.planning.given_up))
     for key, plan in analysis.plans.items():
         if not plan.holders:
             continue

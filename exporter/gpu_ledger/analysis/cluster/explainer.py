@@ -47,6 +47,7 @@ class Explainer:
             nodes=self._node_infos(group.index, resource, _nodes_that_matter(wait)),
             holders=self._holders(resource, eligible),
             plan=plan,
+            given_up=wait.key in self._analysis.planning.given_up,
             waiting_pods=len(self._waiting[wait.key]),
             old_replicas=old,
             nodes_to_free=[group.index.node_infos[self._positions[node]] for node in dict.fromkeys(nodes)],

@@ -21,7 +21,7 @@ from gpu_ledger.analysis.diagnosis.queue import QUEUED
 from gpu_ledger.analysis.diagnosis.reasons.table import Diagnoses
 from gpu_ledger.analysis.owners.index import OwnerIndex
 from gpu_ledger.analysis.plans.candidates import Candidate, Candidates
-from gpu_ledger.analysis.plans.plan import Plan, PlanKey
+from gpu_ledger.analysis.plans.plan import Plan, PlanKey, Planning
 from gpu_ledger.analysis.plans.planner import make_plans
 from gpu_ledger.analysis.plans.reclaimable import Holder, assess_holder, may_be_overdue
 from gpu_ledger.analysis.plans.stock import Stock
@@ -63,7 +63,7 @@ class ClusterAnalysis:
         self.now, self.durations, self.carried_keys = now, durations, carried_keys
         self.as_read, self._resources_given = cluster, resources
         self._limits: Sequence[str] = ()
-        self.claims = ResolvedClaims(cluster, resources, now, durations)
+        self.claims: ResolvedClaims = ResolvedClaims(cluster, resources, now, durations, last.claims if last else None)
         self.cluster = cluster = with_namespace_defaults(self.claims.cluster, carried_keys)
         self.resources = resources = self.claims.resources
 
@@ -97,7 +97,7 @@ class ClusterAnalysis:
         if usage and usage.sampled:
             usage = with_samples(usage, usage.sampled, self.cluster, self.now)
         analysis.usage, analysis._limits = usage, limits
-        for name in ("holder", "holders", "wasters", "candidates", "plans"):
+        for name in ("holder", "holders", "wasters", "candidates", "planning"):
             vars(analysis).pop(name, None)
         return analysis
 
@@ -170,10 +170,16 @@ class ClusterAnalysis:
         return Candidates(self.owners, self.cluster.budgets, self.holder)
 
     @cached_property
-    def plans(self) -> Mapping[PlanKey, Plan]:
-        """Without all nodes and pods, no GPU is known to be free and there are none."""
+    def planning(self) -> Planning:
+        """Without all nodes and pods, no GPU is known to be free and there are no plans."""
         wanted = demands(self.waits, self.held_back, self.gangs, self.owners) if self.cluster.complete else []
-        return make_plans(wanted, Stock(self._removable(), dict(self._leaving()), self.quotas)) if wanted else {}
+        if not wanted:
+            return Planning()
+        return make_plans(wanted, Stock(self._removable(), dict(self._leaving()), self.quotas))
+
+    @property
+    def plans(self) -> Mapping[PlanKey, Plan]:
+        return self.planning.plans
 
     @cached_property
     def reasons(self) -> Mapping[tuple[str, str], str]:

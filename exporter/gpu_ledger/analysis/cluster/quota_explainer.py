@@ -47,6 +47,7 @@ class QuotaExplainer:
             head=self.explain(ahead[0]) if behind else None,
             contested=limit is not None and self._waiting[limit.root] > 1,
             plan=plan,
+            given_up=work.key in analysis.planning.given_up,
             reclaim=self._with_earlier_plans(work.key) if behind and plan else plan.holders if plan else (),
             old_replicas=self._old_replicas(work) if work.cause == REFUSED and work.reason is Reason.FULL else (),
             on_nodes=self._on_nodes(work) if work.reason is Reason.NO_NODE else self._by_topology(work),

@@ -110,6 +110,8 @@ def look_at_holders(explanation: Explanation, shell: Shell) -> Step:
         return Step(text, [shell.gpu_ledger("explain", pod)])
     if explanation.usage is None and any(holder.state is State.UNKNOWN for holder in explanation.holders):
         return usage_step(pod, shell)
+    if explanation.given_up:
+        return Step("Look for holders that waste their GPUs.", [shell.gpu_ledger("status", "--state=wasting")])
     return Step(
         "Removing reclaimable holders would not make room. Wait, add GPUs, or ask the owner of a holder to stop it.",
         [shell.gpu_ledger("status", f"--node={explanation.nodes[0].node.name}")],

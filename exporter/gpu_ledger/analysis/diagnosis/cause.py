@@ -75,6 +75,7 @@ class Explanation(Struct, frozen=True):
     nodes: Sequence[NodeInfo]  # those that the cause is about, the most free first
     holders: Sequence[Holder]  # on eligible nodes, the most wasteful first
     plan: Plan | None  # for the whole workload
+    given_up: bool  # not every node was tried for it
     waiting_pods: int  # in the whole workload
     old_replicas: Sequence[Holder]  # the workload's previous revision, where the pod waits for its GPUs
     nodes_to_free: Sequence[NodeInfo]  # those of the plan or, without one, that of the first old replica

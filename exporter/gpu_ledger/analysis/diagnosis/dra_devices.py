@@ -138,13 +138,14 @@ def _counters_are_the_limit(question: Question) -> bool:
 
 def _blockers(explanation: Explanation) -> list[str]:
     """The nodes of the plan come first."""
-    tallies = [tally for tally in _tallies(explanation) if tally.blocking]
+    tallies = [tally for tally in _tallies(explanation) if tally.partitioned]
     planned = [node_info.node.name for node_info in explanation.nodes_to_free]
     sentences = []
     for node in dict.fromkeys([*planned, *_eligible(explanation)] if tallies else ()):
+        on_node = [tally.partitioned[node] for tally in tallies if node in tally.partitioned]
         held = [
             f"{words.listing([words.path(pod) for pod in explanation.claims.holders[device]])} ({device.name})"
-            for device in dict.fromkeys(device for tally in tallies for device in tally.blocking.get(node, ()))
+            for device in dict.fromkeys(device for own in on_node for device in own.blocking)
         ]
         if held:
             names = words.listing(held, _MOST_BLOCKERS)

@@ -36,7 +36,7 @@ class Admitter:
             mark, option = draft.mark(), self._best(draft, work)
             if option is None or not _take(draft, work, option):
                 draft.undo(mark)
-                self._hopeless |= {id(work.options)} if typical else set()
+                self._hopeless |= {id(work.options)} if typical and not draft.gave_up else set()
                 return
             self._admitted.add(work)
 

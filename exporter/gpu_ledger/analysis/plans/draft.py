@@ -6,6 +6,7 @@ from itertools import chain, groupby, islice
 
 from gpu_ledger.analysis.owners.index import OwnerKey
 from gpu_ledger.analysis.plans.candidates import Candidate
+from gpu_ledger.analysis.plans.effort import Bounds
 from gpu_ledger.analysis.plans.quota_stock import Release
 from gpu_ledger.analysis.plans.stock import Stock
 from gpu_ledger.analysis.plans.victims import fewest_to_remove
@@ -21,10 +22,12 @@ Mark = tuple[int, int, int]
 
 
 class Draft:
-    def __init__(self, stock: Stock, priority: int, spared: Container[OwnerKey], compared: int) -> None:
-        """No pod of a family in `spared` is removed. For each pod, `compared` nodes are tried."""
+    def __init__(self, stock: Stock, priority: int, spared: Container[OwnerKey], bounds: Bounds) -> None:
+        """No pod of a family in `spared` is removed."""
         self._stock, self._room = stock, stock.room
-        self.priority, self._spared, self._compared = priority, spared, compared
+        self.priority, self._spared, self._bounds = priority, spared, bounds
+        self.gave_up = False  # some nodes were not tried
+        self._unsure: set[int] = set()  # nodes where fewer holders may be enough
         self.placed: list[Spot] = []
         self._victims: dict[Candidate, int] = {}  # with their nodes, in the order in which they were chosen
         self._tried: dict[int, tuple[PendingGroup, Bits]] = {}
@@ -65,6 +68,10 @@ class Draft:
     @property
     def victims(self) -> Sequence[Candidate]:
         return list(self._victims)
+
+    @property
+    def may_be_too_large(self) -> bool:
+        return not self._unsure.isdisjoint(self._victims.values())
 
     def mark(self) -> Mark:
         return len(self.placed), len(self._victims), len(self._charges)
@@ -163,10 +170,10 @@ class Draft:
         untried: Iterable[int] = (node for tier in offer.tiers if tier & feasible for node in members(tier & feasible))
         if group.rules:  # a holder can be in the way on another node of the same zone
             untried = chain(untried, members(feasible & group.refused & ~union(offer.tiers)))
-        found = ((node, victims) for node in untried if (victims := self._to_free(group, node)))
+        found = self._freeable(group, untried)
         options: dict[int, Sequence[Candidate]] = {}
         while True:
-            options.update(islice(found, self._compared - len(options)))
+            options.update(islice(found, self._bounds.compared - len(options)))
             if not options:
                 return
             node = min(options, key=lambda node: self._cost(options[node]))
@@ -180,6 +187,14 @@ class Draft:
                 yield from self._room.spots(group, nodes if group.rules else 1 << node)
             if victims := self._to_free(group, node):
                 options[node] = victims
+
+    def _freeable(self, group: PendingGroup, nodes: Iterable[int]) -> Iterator[tuple[int, Sequence[Candidate]]]:
+        for node in nodes:
+            if victims := self._to_free(group, node):
+                yield node, victims
+            elif not self._bounds.passing.spend(1 + len(self._stock.on(node))):
+                self.gave_up = True
+                return
 
     def _to_free(self, group: PendingGroup, node: int) -> Sequence[Candidate]:
         """The holders whose removal lets one more pod onto the node."""
@@ -220,10 +235,11 @@ class Draft:
         allowed: list[Candidate] = []
         for _, alike in groupby(usable, key=lambda candidate: candidate.harm):
             allowed += alike
-            chosen = fewest_to_remove(lacks, allowed)
+            chosen, cut_short = fewest_to_remove(lacks, allowed, self._bounds.shrinking)
             if not self._stock.disruptions.allow(chosen):
-                chosen = fewest_to_remove(lacks, self._within_budgets(allowed))
+                chosen, cut_short = fewest_to_remove(lacks, self._within_budgets(allowed), self._bounds.shrinking)
             if chosen:
+                self._unsure |= {node} if cut_short else set()
                 return chosen
         return ()
 

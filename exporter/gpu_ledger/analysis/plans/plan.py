@@ -1,6 +1,6 @@
 """What a waiting workload needs, and the holders whose removal would give it that."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 
 from msgspec import Struct
 
@@ -34,3 +34,9 @@ class Plan(Struct, frozen=True):
     order_matters: bool  # the room is enough only if the scheduler places the pods well
     rival: PlanKey | None  # a gang without a plan, whose pods the scheduler may put into that room
     removes: bool  # it, or an earlier plan that it relies on, names holders
+    may_be_too_large: bool  # the search for fewer holders was cut short
+
+
+class Planning(Struct, frozen=True):
+    plans: Mapping[PlanKey, Plan] = {}
+    given_up: Set[PlanKey] = frozenset()  # not every node was tried for these workloads

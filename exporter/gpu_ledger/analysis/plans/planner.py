@@ -1,5 +1,6 @@
 """Plans for all waiting workloads, in order of priority and then age. A holder or a free GPU is in one plan only."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
@@ -7,30 +8,29 @@ from gpu_ledger.analysis.owners.index import OwnerKey
 from gpu_ledger.analysis.plans.admitter import Admitter
 from gpu_ledger.analysis.plans.candidates import Candidate
 from gpu_ledger.analysis.plans.draft import Draft
-from gpu_ledger.analysis.plans.plan import Demand, Plan, PlanKey
+from gpu_ledger.analysis.plans.effort import Bounds
+from gpu_ledger.analysis.plans.plan import Demand, Plan, PlanKey, Planning
 from gpu_ledger.analysis.plans.stock import Stock
-from gpu_ledger.analysis.scheduling.bitsets import Bits
+from gpu_ledger.analysis.scheduling.bitsets import Bits, Ceilings
 from gpu_ledger.analysis.scheduling.gangs import Ranks
 from gpu_ledger.analysis.scheduling.node_info import NodeInfo, footprint, lacking, slots
 from gpu_ledger.analysis.scheduling.pending import PendingGroup
 from gpu_ledger.analysis.scheduling.room import Room
 from gpu_ledger.model.pods import Pod
 
-# For each pod, this many nodes are compared. With many workloads it is fewer, so that a step stays short.
-_MOST_COMPARED, _COMPARED_IN_ALL = 32, 2000
 _MOST_RIVALS = 20
 
 
-def make_plans(demands: Sequence[Demand], stock: Stock) -> dict[PlanKey, Plan]:
+def make_plans(demands: Sequence[Demand], stock: Stock) -> Planning:
     planner = _Planner(demands, stock)
     in_order = sorted(demands, key=lambda demand: (demand.order, demand.key))
-    return {demand.key: plan for demand in in_order if (plan := planner.plan(demand))}
+    return Planning({demand.key: plan for demand in in_order if (plan := planner.plan(demand))}, planner.given_up)
 
 
 class _Planner:
     def __init__(self, demands: Sequence[Demand], stock: Stock) -> None:
-        self._stock, self._admitter = stock, Admitter(stock.quota)
-        self._compared = min(max(_COMPARED_IN_ALL // len(demands), 1), _MOST_COMPARED)
+        self._stock, self._admitter, self._bounds = stock, Admitter(stock.quota), Bounds(len(demands))
+        self.given_up: set[PlanKey] = set()
         self._served: set[OwnerKey] = set()  # a plan would be of no use if another stopped its workload
         self._stopped: set[str] = set()  # by UID
         self._freed_by: dict[int, list[PlanKey]] = {}
@@ -38,11 +38,16 @@ class _Planner:
         self._rivals: list[tuple[PlanKey, PendingGroup]] = []
         # These two only save work. They hold what has become impossible, and more plans cannot change that.
         self._hopeless: set[int] = set()
-        self._too_small = {size: 0 for demand in demands for group, _ in _ranks(demand) for size in _sizes(group)}
+        sizes: defaultdict[str, set[int]] = defaultdict(set)
+        for name, amount in (size for demand in demands for group, _ in _ranks(demand) for size in _sizes(group)):
+            sizes[name].add(amount)
+        self._most_free = {name: Ceilings(amounts) for name, amounts in sizes.items()}
 
     def plan(self, demand: Demand) -> Plan | None:
         self._served |= (own := demand.families - self._served)
-        draft = Draft(self._stock, demand.priority, self._served, self._compared)
+        self._bounds.next_workload()
+        draft = Draft(self._stock, demand.priority, self._served, self._bounds)
+        typical = self._stock.families.isdisjoint(own)
         for gang in demand.gangs:
             if all(self._may_fit(draft, ranks) for ranks in gang.needed):
                 before = draft.mark()
@@ -51,13 +56,15 @@ class _Planner:
         for group, pods in demand.replicas:
             ranks = Ranks(group, [pod for pod in pods if pod.uid not in self._stopped])
             if id(group) not in self._hopeless and not self._place(draft, ranks):
-                self._hopeless |= {id(group)} if self._stock.families.isdisjoint(own) and not group.rules else set()
+                self._hopeless |= {id(group)} if typical and not (group.rules or draft.gave_up) else set()
         for work in demand.held_back:
-            self._admitter.admit(draft, work, typical=self._stock.families.isdisjoint(own))
+            self._admitter.admit(draft, work, typical=typical)
         if draft.placed:
             draft.prune()
         if not self._admitter.confirm(draft, demand.held_back):
             draft.undo()
+        if draft.gave_up:
+            self.given_up.add(demand.key)
         if not draft.placed:
             self._served -= own
             self._rivals += [(demand.key, gang.needed[0].group) for gang in demand.gangs[:1] if not gang.pod_group]
@@ -66,8 +73,8 @@ class _Planner:
 
     def _nodes(self, group: PendingGroup) -> Bits:
         nodes = group.filtered.eligible
-        for size in _sizes(group):
-            nodes &= ~self._too_small[size]
+        for name, amount in _sizes(group):
+            nodes &= ~self._most_free[name].below(amount)
         return nodes
 
     def _may_fit(self, draft: Draft, ranks: Ranks) -> bool:
@@ -99,9 +106,8 @@ class _Planner:
                     rival = rival or key
             placed += [(pod, freed.node.name) for pod in pods]
             parts |= _parts(pods, victims, group.index.node_infos[node])
-            for resource, units in self._too_small:
-                if self._stock.most_free(group.index, node, resource) < units:
-                    self._too_small[resource, units] |= 1 << node
+            for name, ceilings in self._most_free.items():
+                ceilings.lower(node, self._stock.most_free(group.index, node, name))
         for node in (node for node, victims in removed.items() if victims):
             self._freed_by.setdefault(node, []).append(demand.key)
         victims = sorted(draft.victims, key=lambda victim: victim.holder.rank)
@@ -116,7 +122,8 @@ class _Planner:
         tight = any(len(gang.needed) > 1 for gang in demand.gangs) and self._stock.room.order_matters(draft.placed)
         if removes := bool(victims) or not self._removing.isdisjoint(after):
             self._removing.add(demand.key)
-        return Plan([victim.holder for victim in victims], placed, holders, list(after), leaving, tight, rival, removes)
+        named = [victim.holder for victim in victims]
+        return Plan(named, placed, holders, list(after), leaving, tight, rival, removes, draft.may_be_too_large)
 
 
 def _ranks(demand: Demand) -> Iterator[Ranks]:
@@ -126,7 +133,8 @@ def _ranks(demand: Demand) -> Iterator[Ranks]:
 
 
 def _sizes(group: PendingGroup) -> Iterable[tuple[str, int]]:
-    return ((name, group.pod.requests[name]) for name in group.pod.gpus if name in group.pod.requests)
+    pod = group.pod
+    return ((name, pod.requests[name]) for name in (*pod.gpus, "cpu", "memory") if name in pod.requests)
 
 
 def _parts(

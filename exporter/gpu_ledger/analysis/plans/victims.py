@@ -2,30 +2,41 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 from gpu_ledger.analysis.plans.candidates import Candidate
+from gpu_ledger.analysis.plans.effort import Effort
 from gpu_ledger.analysis.scheduling.node_info import footprint
 from gpu_ledger.model.pods import Amounts
 
 _Vector = tuple[int, ...]
 
-# The problem is NP-hard. Only a node with dozens of different holders on one shared card comes near this limit.
-MOST_STEPS = 20_000
+
+class Victims(NamedTuple):
+    chosen: Sequence[Candidate] = ()
+    cut_short: bool = False  # fewer may be enough, though none of these can be left out
 
 
-def fewest_to_remove(lacks: Amounts, candidates: Sequence[Candidate]) -> list[Candidate]:
-    """The earlier candidates are preferred. Empty if all of them together do not free enough."""
+def fewest_to_remove(lacks: Amounts, candidates: Sequence[Candidate], effort: Effort) -> Victims:
+    """The earlier candidates are preferred. None are chosen if all of them together do not free enough.
+
+    The problem is NP-hard, but only a node with dozens of different holders takes much effort.
+    """
     need = tuple(lacks.values())
     amounts = (footprint(candidate.pod) for candidate in candidates)
-    frees = [tuple(min(freed.get(name, 0), lack) for name, lack in lacks.items()) for freed in amounts]
+    frees = [tuple([min(freed.get(name, 0), lack) for name, lack in lacks.items()]) for freed in amounts]
     if need in frees:
-        return [candidates[frees.index(need)]] if need else []
+        return Victims([candidates[frees.index(need)]] if need else [])
     if not _covers(frees, need):
-        return []
-    best = _minimal_set(frees, need)
-    search = _Search(frees)
-    best = next((cover for size in range(2, len(best) + 1) if (cover := search.cover(need, size, 0))), best)
-    return [candidates[position] for position in best]
+        return Victims()
+    best, search, cut_short = _minimal_set(frees, need), _Search(frees, effort), False
+    for size in range(2, len(best) + 1):
+        if cover := search.cover(need, size, 0):
+            best = cover
+        if cover or search.stopped:
+            cut_short = size < len(best)
+            break
+    return Victims([candidates[position] for position in best], cut_short)
 
 
 def _covers(frees: Sequence[_Vector], need: _Vector) -> bool:
@@ -48,9 +59,9 @@ def _minimal_set(frees: Sequence[_Vector], need: _Vector) -> list[int]:
 
 
 class _Search:
-    def __init__(self, frees: Sequence[_Vector]) -> None:
-        self._frees = frees
-        self._steps = 0
+    def __init__(self, frees: Sequence[_Vector], effort: Effort) -> None:
+        self._frees, self._effort = frees, effort
+        self.stopped = False
         # For each axis, the most that any k holders free.
         self._most = [[*accumulate(sorted(axis, reverse=True), initial=0)] for axis in zip(*frees, strict=True)]
 
@@ -61,8 +72,8 @@ class _Search:
             return None
         tried = set()
         for position in range(start, len(self._frees)):
-            self._steps += 1
-            if self._steps > MOST_STEPS:
+            if not self._effort.spend():
+                self.stopped = True
                 return None
             vector = self._frees[position]
             if vector not in tried:

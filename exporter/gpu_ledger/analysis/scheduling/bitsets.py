@@ -1,6 +1,6 @@
 """Sets of positions as the bits of an int. A question about every node then costs a few operations, not a loop."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import accumulate
@@ -52,11 +52,11 @@ def by_key(keys: Iterable[tuple[int, _Key]]) -> dict[_Key, Bits]:
     positions: defaultdict[_Key, list[int]] = defaultdict(list)
     for position, key in keys:
         positions[key].append(position)
-    return {key: _of(members) for key, members in positions.items()}
+    return {key: bits_of(members) for key, members in positions.items()}
 
 
-def _of(positions: Sequence[int]) -> Bits:
-    octets = bytearray(max(positions) // 8 + 1)  # setting a bit of an int would copy it each time
+def bits_of(positions: Sequence[int]) -> Bits:
+    octets = bytearray(max(positions, default=0) // 8 + 1)  # setting a bit of an int would copy it each time
     for position in positions:
         octets[position >> 3] |= 1 << (position & 7)
     return int.from_bytes(octets, "little")
@@ -86,3 +86,24 @@ class Levels:
         """The maximum over these positions, or 0 if there are none."""
         emptied = bisect_left(self._at_least, True, key=lambda reaching: not bits & reaching)
         return self._values[emptied - 1] if emptied else 0
+
+
+class Ceilings:
+    """For each position, a number that only ever falls. Questions are about the `amounts` that were given."""
+
+    def __init__(self, amounts: Iterable[int]) -> None:
+        self._amounts = sorted(set(amounts))
+        self._tree = [0] * (len(self._amounts) + 1)  # a Fenwick tree of unions
+
+    def lower(self, position: int, value: int) -> None:
+        at = bisect_right(self._amounts, value) + 1
+        while at < len(self._tree):
+            self._tree[at] |= 1 << position
+            at += at & -at
+
+    def below(self, amount: int) -> Bits:
+        at, bits = bisect_right(self._amounts, amount), 0
+        while at:
+            bits |= self._tree[at]
+            at -= at & -at
+        return bits

@@ -57,6 +57,14 @@ def once(plan: Plan) -> str:
     return f" once {words.listing(others)}" if others else ""
 
 
+def cut_short(plan: Plan | None, *, given_up: bool) -> Iterator[str]:
+    if given_up:
+        missed = "more pods may be able to start" if plan else "a plan may have been missed"
+        yield f"The search for holders to remove was cut short before every node was tried, so {missed}."
+    if plan and plan.may_be_too_large:
+        yield "The search for the fewest holders was cut short. Each one is needed, but another set may be smaller."
+
+
 def with_states(holders: Sequence[Holder], most: int = _MOST_NAMED) -> str:
     return words.listing(list(map(_with_state, holders)), most)
 
@@ -71,6 +79,7 @@ def details(explanation: Explanation) -> Iterator[str]:
     wait, group = explanation.wait, explanation.wait.group
     index, eligible = group.index, group.filtered.eligible
     yield from gang_details(explanation)
+    yield from cut_short(explanation.plan, given_up=explanation.given_up)
     if (admitted := explanation.admitted) and admitted.reservation and wait.cause.name in _NO_ROOM:
         yield f"Kueue admitted it as the Workload {admitted.name}. Kueue counts quota, and not the room on each node."
     if admitted and admitted.timeouts:

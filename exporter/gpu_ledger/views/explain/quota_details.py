@@ -9,7 +9,7 @@ from gpu_ledger.analysis.diagnosis.reasons.own_revision import waits_for_itself
 from gpu_ledger.analysis.owners.workloads import workload_object
 from gpu_ledger.analysis.quotas.held_back import REFUSED, Reason
 from gpu_ledger.analysis.quotas.limits import Tally
-from gpu_ledger.views.explain.details import once, with_states
+from gpu_ledger.views.explain.details import cut_short, once, with_states
 
 
 def quota_summary(explanation: QuotaExplanation, *, protected: bool) -> str:
@@ -49,6 +49,8 @@ def _why_no_plan(explanation: QuotaExplanation, *, protected: bool) -> str:
     if not holders.wasters or not holders.without_waste:
         verb = "is known to be" if holders.unknown else "is"
         return f"No holder of that quota {verb} stuck, or idle past its allowance."
+    if explanation.given_up:
+        return "Some of that quota is wasted."
     if protected:
         return "Some of that quota is wasted, by holders that are not suggested for removal."
     if all(holders.without_waste.short(option.charges) for option in explanation.work.options):
@@ -59,6 +61,7 @@ def _why_no_plan(explanation: QuotaExplanation, *, protected: bool) -> str:
 
 def quota_details(explanation: QuotaExplanation) -> Iterator[str]:
     work, plan, limit = explanation.work, explanation.plan, explanation.limit
+    yield from cut_short(plan, given_up=explanation.given_up)
     if work.timeouts and work.reason is not Reason.EVICTED:
         yield evictions(work.timeouts)
     if limit and work.reason is Reason.FULL:

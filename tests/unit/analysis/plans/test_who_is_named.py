@@ -7,9 +7,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpu_ledger.analysis.plans import victims
+from gpu_ledger.analysis.plans import effort
+from gpu_ledger.analysis.scheduling.bitsets import Ceilings, members
 from gpu_ledger.demo.objects import NVIDIA, crash_looping, node, pod, with_scheduler_message, with_status
-from tests.rig.simulation import HOUR, MINUTE, NOW, crasher, explained, holder, owned, usage_sample, waiter
+from tests.rig.simulation import (
+    HOUR,
+    MINUTE,
+    NOW,
+    analysed,
+    budget,
+    crasher,
+    explained,
+    holder,
+    marked,
+    owned,
+    usage_sample,
+    waiter,
+)
 
 PARKED = usage_sample("idle_loaded", 2 * HOUR)
 TAINT = {"key": "protect", "effect": "NoSchedule"}
@@ -104,14 +118,39 @@ def test_reclaim_is_as_small_as_trying_every_set_finds(held, requested):
     assert not named or lets_in(named)
 
 
-def test_a_search_that_runs_out_of_steps_still_names_no_one_needlessly(monkeypatch):
-    monkeypatch.setattr(victims, "MOST_STEPS", 0)
-    holders = [crasher(f"h{cpu}", requests={"cpu": cpu}) for cpu in (1, 2, 3, 9, 8)]
+@pytest.mark.parametrize(("steps", "named"), [(0, ["h4", "h5", "h6"]), (effort.MOST_STEPS, ["h1", "h2"])])
+def test_a_search_that_runs_out_of_steps_says_so_and_names_no_one_needlessly(monkeypatch, steps, named):
+    monkeypatch.setattr(effort, "MOST_STEPS", steps)
+    sizes = {"h1": (12, 0), "h2": (0, 12), "h4": (5, 8), "h5": (5, 8), "h6": (5, 8)}
+    holders = [crasher(name, requests={"cpu": cpu, "memory": memory}) for name, (cpu, memory) in sizes.items()]
 
-    assert explained(node("a", {NVIDIA: 5, "cpu": 23}), *holders, waiter(requests={"cpu": 17}))["reclaim"] == [
-        "h8",
-        "h9",
-    ]
+    answer = explained(
+        node("a", {NVIDIA: 5, "cpu": 27, "memory": 36}), *holders, waiter(requests={"cpu": 12, "memory": 12})
+    )
+
+    assert answer["reclaim"] == named
+    assert ("search for the fewest holders was cut short" in answer["text"]) == (steps == 0)
+
+
+@pytest.mark.parametrize(("steps", "named"), [(0, []), (effort.MOST_STEPS, ["b1", "b2"])])
+def test_a_search_that_stops_before_the_last_node_does_not_say_that_there_is_no_plan(monkeypatch, steps, named):
+    monkeypatch.setattr(effort, "MOST_STEPS", steps)
+    guarded = [marked(holder(name), {"app": "guarded"}) for name in ("a1", "a2")]
+    items = (
+        node("a", {NVIDIA: 2}),
+        node("b", {NVIDIA: 2}),
+        budget("one", 1, matchLabels={"app": "guarded"}),
+        waiter(gpus=2),
+    )
+    items += (*guarded, holder("b1", on="b"), holder("b2", on="b"))
+    usage = {name: [PARKED] for name in ("a1", "a2", "b1", "b2")}
+
+    answer = explained(*items, usage=usage)
+
+    assert answer["reclaim"] == named
+    assert ("a plan may have been missed" in answer["text"]) == (not named)
+    assert "would not make room" not in answer["text"]
+    assert len(analysed(*items, usage=usage).planning.given_up) == (not named)
 
 
 def test_between_equal_sets_the_failing_pod_goes_before_the_idle_one():
@@ -244,3 +283,13 @@ def test_when_part_of_the_cluster_is_unreadable_only_what_is_certain_is_said(ite
     assert (answer["cause"], answer["certain"], answer["scheduler_message"]) == ("unknown", certain, MESSAGE)
     assert (answer["reclaim"], answer["alternatives"], answer["beside_the_point"]) == ([], [], [])
     assert {(row["reserved"], row["free"]) for row in answer["nodes"]} <= {(None, None)}
+
+
+@given(st.sets(st.integers(0, 20)), st.lists(st.tuples(st.integers(0, 9), st.integers(-1, 21))))
+def test_a_node_is_skipped_only_for_an_amount_above_its_ceiling(amounts, falls):
+    ceilings = Ceilings(amounts)
+    for position, value in falls:
+        ceilings.lower(position, value)
+
+    for amount in amounts:
+        assert set(members(ceilings.below(amount))) == {position for position, value in falls if value < amount}

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpu_ledger.analysis.plans.commands import Shell
-from gpu_ledger.analysis.scheduling.dra.selectors import matches
+from gpu_ledger.analysis.scheduling.dra.matching import Attributes, Matcher
 from gpu_ledger.demo import claims
 from gpu_ledger.demo.claims import DRIVER, allocated, claim, claiming, device, device_class, resource_slice
 from gpu_ledger.demo.objects import (
@@ -86,7 +86,11 @@ def test_a_selector_matches_or_is_reported_as_unknown(expression, verdicts):
     }
     devices = [device | {"attributes": device["attributes"] | more} for device in SLICE["spec"]["devices"]]
 
-    assert matches((expression,), dra_of([resource_slice("a", *devices)]).slices[0]) == verdicts
+    [decoded] = dra_of([resource_slice("a", *devices)]).slices
+
+    sure, unknown = Matcher(Attributes([(DRIVER, device) for device in decoded.devices])).match([expression])
+
+    assert tuple(None if unknown >> at & 1 else bool(sure >> at & 1) for at in (0, 1)) == verdicts
 
 
 def test_a_claim_that_never_allocates_is_shown_beside_the_slices_with_its_latest_warning():

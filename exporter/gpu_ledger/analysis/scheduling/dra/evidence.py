@@ -52,7 +52,7 @@ def _evidence(need: PendingRequest, pod: Pod, claims: ResolvedClaims, now: float
         pending_seconds=words.whole(age(claim.created if claim else pod.since, now)),
         published=len(of_class.devices),
         matching=len(matching.devices) if matching.exact else None,
-        free=tally.free.total() if tally.exact and claims.cluster.complete else None,
+        free=tally.free if tally.exact and claims.cluster.complete else None,
         offers=of_class.by_attributes(" ".join(request.selectors)),
         warning=(warnings[0].message or warnings[0].reason) if warnings else "",
     )

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gpu_ledger.analysis.scheduling.dra.needs import PendingRequest
 from gpu_ledger.analysis.scheduling.dra.supply import DeviceSupply
-from gpu_ledger.model.dra import Quantity, ResourceClaim
+from gpu_ledger.model.dra import ResourceClaim
 from gpu_ledger.model.pods import Pod
 
 _REPORTED = re.compile(
@@ -48,12 +48,8 @@ def _foreseen(need: PendingRequest, supply: DeviceSupply) -> Iterator[SelectorFa
         if (lookup := _FIRST_LOOKUP.match(text)) and not _MAY_IGNORE_ERRORS.search(text):
             kind, domain, key = lookup.groups()
             reaching = supply.select(request.device_class, request.selectors[:position])
-            present = (
-                (each.domain, each.name, isinstance(each.value, Quantity)) == (domain, key, kind == "capacity")
-                for placed in reaching.devices.values()
-                for each in placed.device.attributes
-            )
+            present = (domain, key, kind == "capacity") in reaching.keys
             called = text[lookup.end() :].startswith("(")
-            if reaching.exact and reaching.devices and not called and not any(present):
+            if reaching.exact and reaching.devices and not called and not present:
                 name = need.ref.claim or need.ref.template
                 yield SelectorFailure(name, "", [text], f"no such key: {key}", reported=False)

@@ -1,7 +1,8 @@
 """What an unscheduled pod's claims still need."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from enum import StrEnum
+from itertools import count
 
 from msgspec import Struct
 
@@ -31,6 +32,7 @@ class PendingRequest(Struct, frozen=True):
     ref: ClaimRef
     claim: ResourceClaim | None  # or its template; None when neither exists
     request: DeviceRequest
+    resource: str  # the one that counts exactly the devices which this request could get
     missing: Missing | None = None
     exact: bool = False  # whether counting devices is enough to tell if the request can be met
     tolerations: tuple[Toleration, ...] = ()  # empty unless they make some device usable
@@ -39,19 +41,33 @@ class PendingRequest(Struct, frozen=True):
     def units(self) -> int:
         return self.request.count or 1
 
-    @property
-    def narrowed(self) -> str:
-        terms = [*self.request.selectors, *map(repr, self.tolerations)]
-        return f"{narrowed_prefix(self.request.device_class)}{' && '.join(terms)}" if terms else ""
-
-    @property
-    def resource(self) -> str:
-        """The one that counts exactly the devices which this request could get."""
-        return self.narrowed or self.request.device_class
-
 
 def narrowed_prefix(device_class: str) -> str:
     return f"{MATCHING}{device_class}: "
+
+
+class ResourceNames:
+    """A resource for each set of devices that requests could get. It keeps its name from one reading to the next."""
+
+    def __init__(self, supply: DeviceSupply, last: "ResourceNames | None") -> None:
+        self._supply = supply
+        self._names: dict[Hashable, str] = {}
+        self._earlier: Mapping[Hashable, str] = last._names if last else {}
+        self._numbers: Iterator[int] = last._numbers if last else count()
+        self._taken: set[str] = set()
+
+    def of(self, request: DeviceRequest, tolerations: tuple[Toleration, ...]) -> str:
+        device_class = request.device_class
+        selection = self._supply.select(device_class, request.selectors)
+        if not tolerations and selection is self._supply.select(device_class):
+            return device_class
+        by_result, by_text = ((device_class, tolerations, what) for what in (selection, request.selectors))
+        if by_result not in self._names:
+            name = self._earlier.get(by_result) or self._earlier.get(by_text)
+            if name is None or name in self._taken:
+                name = f"{narrowed_prefix(device_class)}{next(self._numbers)}"
+            self._taken.add(self._names.setdefault(by_result, name))
+        return self._names.setdefault(by_text, self._names[by_result])
 
 
 def pending_requests(
@@ -60,15 +76,15 @@ def pending_requests(
     templates: Mapping[tuple[str, str], ResourceClaim],
     supply: DeviceSupply,
     resources: GpuResources,
+    names: ResourceNames,
 ) -> Iterator[PendingRequest]:
     for ref in pod.claims:
         made = claims.get((pod.namespace, ref.claim))
         claim = made or templates.get((pod.namespace, ref.template))
         if claim is None:
             if supply.gpu_classes or resembles_a_gpu(ref.claim or ref.template):
-                yield PendingRequest(
-                    ref, None, DeviceRequest("", UNKNOWN_CLASS), Missing.NO_CLAIM if ref.claim else Missing.NO_TEMPLATE
-                )
+                absent = Missing.NO_CLAIM if ref.claim else Missing.NO_TEMPLATE
+                yield PendingRequest(ref, None, DeviceRequest("", UNKNOWN_CLASS), UNKNOWN_CLASS, absent)
             continue
         for request in _first_choices(claim, supply) if claim.results is None else ():
             name, missing = request.device_class, None if made else Missing.NO_CLAIM if ref.claim else Missing.NOT_MADE
@@ -78,8 +94,10 @@ def pending_requests(
                 selection = supply.select(name, request.selectors)
                 exact = request.count is not None and not claim.constrained and selection.exact
                 missing = missing or (None if name in supply.classes else Missing.NO_CLASS)
-                tolerated = any(not placed.untolerated(request.tolerations) for placed in selection.tainted.values())
-                yield PendingRequest(ref, claim, request, missing, exact, request.tolerations if tolerated else ())
+                tainted = selection.tainted.values() if request.tolerations else ()
+                tolerated = any(not placed.untolerated(request.tolerations) for placed in tainted)
+                tolerations = request.tolerations if tolerated else ()
+                yield PendingRequest(ref, claim, request, names.of(request, tolerations), missing, exact, tolerations)
 
 
 def _first_choices(claim: ResourceClaim, supply: DeviceSupply) -> list[DeviceRequest]:

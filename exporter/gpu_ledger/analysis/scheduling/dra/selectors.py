@@ -1,17 +1,36 @@
-"""Whether a device in a ResourceSlice matches a CEL selector. None means unknown."""
+"""Whether a device matches a CEL selector, and what the selector reads. None means unknown."""
 
 import re
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpu_ledger.analysis.pods.quantity import amount
-from gpu_ledger.model.dra import Attribute, Quantity, ResourceSlice, Version
+from gpu_ledger.model.dra import Attribute, Quantity, Version
 
 _LONGEST = 10 * 1024  # the API server's own limit
 _QUOTED = re.compile(r"""["']([a-z0-9][a-z0-9.-]*)["']""")
 _VERSION = re.compile(r"([0-9]{1,6})\.([0-9]{1,6})\.([0-9]{1,6})")
-_LOOKS_AT_ALL = re.compile(r"\.(all|exists|exists_one|map|filter)\(|size\(")
+_LOOP = re.compile(r"\.\s*(?:all|exists|exists_one|map|filter|reduce|min)\s*\(")
+
+_TEXT = r"""(?:'[^'"\\]*'|"[^'"\\]*")"""
+_LOOKUP = rf"""device\.(?:attributes|capacity)\[{_TEXT}\](?:\.(\w++)(?!\s*\()|\[["'](\w+)["']\])"""
+_BY_NAME = re.compile(rf"{_LOOKUP}|device\.driver")
+_BEFORE, _AFTER = r"(?:^|(?<=\()|(?<=&&)|(?<=\|\|))\s*+", r"\s*+(?=$|\)|&&|\|\|)"
+_COMPARISONS = (
+    re.compile(rf"{_BEFORE}{_LOOKUP}\s*(?:[=!]=\s*{_TEXT}|in\s*\[(?:\s*{_TEXT}\s*,?)*+\s*\]){_AFTER}"),
+    re.compile(rf"{_BEFORE}{_TEXT}\s*[=!]=\s*{_LOOKUP}{_AFTER}"),
+)
+
+
+class Outline(NamedTuple):
+    """What a selector's result can depend on, and what it costs."""
+
+    words: frozenset[str] | None  # any attribute that it reads is among these. None: it may read them all.
+    compared: Mapping[str, frozenset[str]]  # the attributes that are only tested for being one of these strings
+    loops: int
+    longest_list: int
 
 
 def names_in(expression: str) -> set[str]:
@@ -19,28 +38,21 @@ def names_in(expression: str) -> set[str]:
     return set(_QUOTED.findall(expression))
 
 
+@lru_cache(maxsize=2**13)
+def outline(expression: str) -> Outline:
+    mentions, loops = Counter(re.findall(r"\w+", expression)), len(_LOOP.findall(expression))
+    strings: defaultdict[str, set[str]] = defaultdict(set)
+    for match in (match for form in _COMPARISONS for match in form.finditer(expression[:_LONGEST])):
+        strings[name := match[1] or match[2]].update(text[1:-1] for text in re.findall(_TEXT, match[0]))
+        mentions[name] -= 1
+    by_name = len(_BY_NAME.findall(expression)) == mentions["device"]
+    words = frozenset(mentions) if by_name or not (loops or "size" in mentions) else None
+    compared = {name: frozenset(texts) for name, texts in strings.items() if by_name and not mentions[name]}
+    return Outline(words, compared, loops, expression.count(",") + expression.count("+") + 1)
+
+
 @lru_cache(maxsize=2**16)
-def matches(selectors: tuple[str, ...], slice_: ResourceSlice) -> tuple[bool | None, ...]:
-    """For each of the slice's devices, whether it matches all the selectors."""
-    results: list[bool | None] = []
-    for device in slice_.devices:
-        verdicts = (_passes(text, slice_.driver, _mentioned(text, device.attributes)) for text in selectors)
-        results.append(next((verdict for verdict in verdicts if not verdict), True))
-    return tuple(results)
-
-
-def _mentioned(expression: str, attributes: tuple[Attribute, ...]) -> tuple[Attribute, ...]:
-    """Only the attributes that the selectors mention.
-
-    Without their UUIDs, thousands of devices share one evaluation.
-    """
-    if _LOOKS_AT_ALL.search(expression):
-        return attributes
-    return tuple(attribute for attribute in attributes if attribute.name in expression)
-
-
-@lru_cache(maxsize=2**14)
-def _passes(expression: str, driver: str, attributes: tuple[Attribute, ...]) -> bool | None:
+def passes(expression: str, driver: str, attributes: tuple[Attribute, ...]) -> bool | None:
     from celpy.adapter import json_to_cel  # only a cluster that uses DRA pays for loading it
     from celpy.celtypes import BoolType
 
@@ -61,7 +73,7 @@ def _passes(expression: str, driver: str, attributes: tuple[Attribute, ...]) -> 
     return bool(result) if isinstance(result, bool | BoolType) else None
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=64)
 def _compiled(expression: str) -> Any:
     import celpy
     from celpy.celparser import CELParseError

@@ -1,7 +1,8 @@
 """The devices in ResourceSlices, by the DeviceClasses and selectors that they pass."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -9,8 +10,9 @@ from msgspec import Struct
 from gpu_ledger import words
 from gpu_ledger.analysis.pods.claims import current_slices
 from gpu_ledger.analysis.pods.resources import GpuResources
-from gpu_ledger.analysis.scheduling.dra.counters import Card, cards_of
-from gpu_ledger.analysis.scheduling.dra.selectors import matches, names_in
+from gpu_ledger.analysis.scheduling.bitsets import Bits, bits_of, members, union
+from gpu_ledger.analysis.scheduling.dra.matching import Attributes, Matcher, Verdicts
+from gpu_ledger.analysis.scheduling.dra.selectors import names_in
 from gpu_ledger.model.dra import (
     DeviceClass,
     DeviceKey,
@@ -22,6 +24,8 @@ from gpu_ledger.model.dra import (
     Version,
 )
 from gpu_ledger.model.placement import Taint, Toleration
+
+_MOST_SELECTED = 400_000  # devices, summed over the different results of the requests' selectors
 
 
 class DeviceTaint(NamedTuple):
@@ -39,78 +43,115 @@ class NodeDevice(Struct, frozen=True):
 
 
 class Selection:
-    """The devices that pass a class's selectors and a request's own."""
+    """The devices that pass a class's selectors and a request's own. Selectors with the same result share one."""
 
     def __init__(self, devices: dict[DeviceKey, NodeDevice], *, exact: bool) -> None:
         self.devices = devices
         self.exact = exact  # False: some devices may not match, may be tainted, or can be allocated to several claims
         self.tainted = {key: placed for key, placed in devices.items() if placed.taints}
-        self._described: dict[str, list[str]] = {}
+        self._described: dict[frozenset[str], list[str]] = {}
+
+    @cached_property
+    def by_node(self) -> Mapping[str, Sequence[DeviceKey]]:
+        keys: defaultdict[str, list[DeviceKey]] = defaultdict(list)
+        for key, placed in self.devices.items():
+            keys[placed.node].append(key)
+        return dict(keys)
+
+    @cached_property
+    def keys(self) -> set[tuple[str, str, bool]]:
+        """The domain and name of each attribute that some device has, and whether it is a capacity."""
+        attributes = (each for placed in self.devices.values() for each in placed.device.attributes)
+        return {(domain, name, isinstance(value, Quantity)) for domain, name, value in attributes}
 
     def by_attributes(self, selectors: str) -> list[str]:
         """The devices counted by product and by the attributes that these selectors mention, the commonest first."""
-        if selectors not in self._described:
-            kinds = Counter(_describe(placed.device, selectors) for placed in self.devices.values()).most_common(10)
-            self._described[selectors] = [f"{count} with {kind}" if kind else str(count) for kind, count in kinds]
-        return self._described[selectors]
+        mentioned = (n for _, n, _ in self.keys if any(form in selectors for form in (f".{n}", f"'{n}'", f'"{n}"')))
+        if (names := frozenset(("productName", *mentioned))) not in self._described:
+            kinds = Counter(_describe(placed.device, names) for placed in self.devices.values()).most_common(10)
+            self._described[names] = [f"{count} with {kind}" if kind else str(count) for kind, count in kinds]
+        return self._described[names]
+
+
+class _Published:
+    """The devices with their taints. They seldom change, so readings share this. A device is a position."""
+
+    def __init__(self, dra: DraObjects, classes: Mapping[str, DeviceClass]) -> None:
+        self.source = dra.slices, dra.classes, dra.taint_rules
+        slices = current_slices(dra.slices)
+        self.nodes = {(slice_.driver, slice_.pool): slice_.node for slice_ in slices}
+        self.pools: defaultdict[tuple[str, str], list[ResourceSlice]] = defaultdict(list)
+        for slice_ in slices:
+            self.pools[slice_.driver, slice_.pool].append(slice_)
+        listed = [(slice_, device) for slice_ in slices for device in slice_.devices]
+        self.attributes = Attributes([(slice_.driver, device) for slice_, device in listed])
+
+        matcher, rules = Matcher(self.attributes), defaultdict[str, list[tuple[DeviceTaintRule, Verdicts]]](list)
+        for rule in dict.fromkeys(dra.taint_rules):  # a server can list a rule under several versions
+            if (of_class := classes.get(rule.device_class)) or not rule.device_class:
+                selectors = *(of_class.selectors if of_class else ()), *rule.selectors
+                rules[rule.pool].append((rule, matcher.match(selectors)))
+        self.devices: list[tuple[DeviceKey, NodeDevice]] = []
+        doubtful = []
+        for position, (slice_, device) in enumerate(listed):
+            taints = list(map(DeviceTaint, device.taints))
+            for rule, verdicts in (*rules.get("", ()), *rules.get(slice_.pool, ())) if rules else ():
+                if rule.driver in ("", slice_.driver) and rule.device in ("", device.name):
+                    taints += [DeviceTaint(rule.taint, rule.name)] * (verdicts.sure >> position & 1)
+                    doubtful += [position] * (verdicts.unknown >> position & 1)
+            doubtful += [position] * (device.allows_multiple or not slice_.node)
+            key = DeviceKey(slice_.driver, slice_.pool, device.name)
+            self.devices.append((key, NodeDevice(slice_.node, device, tuple(taints))))
+        self.doubtful = bits_of(doubtful)
 
 
 class DeviceSupply:
-    def __init__(self, dra: DraObjects, resources: GpuResources) -> None:
-        self._slices = current_slices(dra.slices)
+    def __init__(self, dra: DraObjects, resources: GpuResources, last: "DeviceSupply | None" = None) -> None:
         self.classes = {device_class.name: device_class for device_class in dra.classes}
         self.gpu_classes = sorted(each.name for each in dra.classes if _is_gpu(each, resources))
-        self.nodes = {(slice_.driver, slice_.pool): slice_.node for slice_ in self._slices}
-        self._pools: defaultdict[tuple[str, str], list[ResourceSlice]] = defaultdict(list)
-        for slice_ in self._slices:
-            self._pools[slice_.driver, slice_.pool].append(slice_)
-        self._rules: defaultdict[str, list[DeviceTaintRule]] = defaultdict(list)  # by pool
-        for rule in dict.fromkeys(dra.taint_rules):  # a server can list a rule under several versions
-            self._rules[rule.pool].append(rule)
+        same = last if last and last._published.source == (dra.slices, dra.classes, dra.taint_rules) else None
+        self._published: _Published = same._published if same else _Published(dra, self.classes)
+        self.nodes, self._matcher = self._published.nodes, Matcher(self._published.attributes)
         self._selections: dict[tuple[str, tuple[str, ...]], Selection] = {}
+        self._by_result: dict[tuple[Bits, bool], Selection] = {}
+        self._earlier: Mapping[tuple[Bits, bool], Selection] = same._by_result if same else {}
+        self._room = _MOST_SELECTED
 
     def select(self, device_class: str, selectors: tuple[str, ...] = ()) -> Selection:
         if (device_class, selectors) not in self._selections:
             self._selections[device_class, selectors] = self._select(device_class, selectors)
         return self._selections[device_class, selectors]
 
-    def cards(self, pool: tuple[str, str]) -> Sequence[Card]:
-        return cards_of(tuple(self._pools[pool]))
+    def nodes_changed_since(self, last: "DeviceSupply") -> set[str]:
+        now, before = self._published, last._published
+        if now is before:
+            return set()
+        pools = now.pools.keys() | before.pools.keys()
+        if now.source[1:] == before.source[1:]:
+            pools = {pool for pool in pools if now.pools.get(pool) != before.pools.get(pool)}
+        return {slice_.node for each in (now, before) for pool in pools for slice_ in each.pools.get(pool, ())}
+
+    def slices(self, pool: tuple[str, str]) -> tuple[ResourceSlice, ...]:
+        return tuple(self._published.pools.get(pool, ()))
 
     def _select(self, device_class: str, selectors: tuple[str, ...]) -> Selection:
         if device_class not in self.classes:
-            return Selection({}, exact=False)
-        devices, exact = {}, True
-        for key, placed, passes in self._candidates(self.classes[device_class], selectors):
-            exact &= bool(passes and placed.node and not placed.device.allows_multiple)
-            if placed.node:
-                devices[key] = placed
-        return Selection(devices, exact=exact)
+            return self._selection(0, exact=False)
+        own, published = self.classes[device_class].selectors, self._published
+        sure, unknown = self._matcher.match((*own, *selectors))
+        unknown &= union(published.attributes.by_driver.get(name, 0) for text in own for name in names_in(text))
+        devices, exact = sure | unknown, not (unknown or sure & published.doubtful)
+        if selectors and (devices, exact) not in self._by_result:
+            if devices.bit_count() > self._room:
+                return self._selection(self._matcher.match(own).sure, exact=False)
+            self._room -= devices.bit_count()
+        return self._selection(devices, exact=exact)
 
-    def _candidates(
-        self, device_class: DeviceClass, selectors: tuple[str, ...]
-    ) -> Iterator[tuple[DeviceKey, NodeDevice, bool | None]]:
-        drivers = {name for text in device_class.selectors for name in names_in(text)}
-        for slice_ in self._slices:
-            results = matches((*device_class.selectors, *selectors), slice_)
-            rules = list(self._rules_for(slice_))
-            for position, (device, passes) in enumerate(zip(slice_.devices, results, strict=True)):
-                if passes or (passes is None and slice_.driver in drivers):
-                    verdicts = [(rule, of[position]) for rule, of in rules if rule.device in ("", device.name)]
-                    taints = (
-                        *map(DeviceTaint, device.taints),
-                        *(DeviceTaint(rule.taint, rule.name) for rule, applies in verdicts if applies),
-                    )
-                    sure = all(applies is not None for _, applies in verdicts)
-                    key = DeviceKey(slice_.driver, slice_.pool, device.name)
-                    yield key, NodeDevice(slice_.node, device, taints), passes if sure else None
-
-    def _rules_for(self, slice_: ResourceSlice) -> Iterator[tuple[DeviceTaintRule, Sequence[bool | None]]]:
-        """Each with whether the slice's devices pass its selectors."""
-        for rule in (*self._rules.get("", ()), *self._rules.get(slice_.pool, ())):
-            of_class = self.classes.get(rule.device_class)
-            if rule.driver in ("", slice_.driver) and (of_class or not rule.device_class):
-                yield rule, matches((*(of_class.selectors if of_class else ()), *rule.selectors), slice_)
+    def _selection(self, devices: Bits, *, exact: bool) -> Selection:
+        if (key := (devices, exact)) not in self._by_result:
+            chosen = (self._published.devices[position] for position in members(devices))
+            self._by_result[key] = self._earlier.get(key) or Selection({k: d for k, d in chosen if d.node}, exact=exact)
+        return self._by_result[key]
 
 
 def _tolerates(toleration: Toleration, taint: Taint) -> bool:
@@ -123,10 +164,10 @@ def _is_gpu(device_class: DeviceClass, resources: GpuResources) -> bool:
     return any(name in resources for name in (device_class.name, device_class.extended_resource, *quoted))
 
 
-def _describe(device: SliceDevice, selectors: str) -> str:
+def _describe(device: SliceDevice, names: frozenset[str]) -> str:
     shown = []
     for _, name, value in device.attributes:
-        if name == "productName" or any(form in selectors for form in (f".{name}", f"'{name}'", f'"{name}"')):
+        if name in names:
             text = value.text if isinstance(value, Version) else value
             shown.append(f"{name} {words.size(value.value) if isinstance(value, Quantity) else text}")
     return ", ".join(shown)

@@ -1,12 +1,12 @@
 """The devices of one selection as units on each node: how many there are, and whose removal frees each."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import product
 from math import prod
 
 from gpu_ledger.analysis.pods.status import settled
-from gpu_ledger.analysis.scheduling.dra.counters import Card, most_that_fit, vacancies
+from gpu_ledger.analysis.scheduling.dra.counters import Card, cards_of, most_that_fit, vacancies
 from gpu_ledger.analysis.scheduling.dra.supply import DeviceSupply, Selection
 from gpu_ledger.model.dra import DeviceKey
 from gpu_ledger.model.placement import Toleration
@@ -15,7 +15,10 @@ from gpu_ledger.model.pods import Pod
 _MOST_LANES = 16
 
 
-class Tally:
+Holders = Mapping[DeviceKey, Sequence[Pod]]
+
+
+class NodeTally:
     """Where devices overlap, a unit is one of the largest set that can be allocated together.
 
     A sum cannot say "only if all these holders leave", but several sums can. So the units are counted in lanes, and a
@@ -23,56 +26,45 @@ class Tally:
     lane, and there is a lane for every combination.
     """
 
-    def __init__(
-        self,
-        selection: Selection,
-        tolerations: tuple[Toleration, ...],
-        supply: DeviceSupply,
-        holders: Mapping[DeviceKey, Sequence[Pod]],
-    ) -> None:
-        self.selection, self.tolerations, self.exact = selection, tolerations, selection.exact
-        self.capacity: Counter[str] = Counter()  # these are all by node
-        self.allocatable: Counter[str] = Counter()
-        self.free: Counter[str] = Counter()
-        self.unallocated: Counter[str] = Counter()  # usable devices, though they may overlap
-        self.blocking: defaultdict[str, list[DeviceKey]] = defaultdict(list)
-        self.partitioned: set[str] = set()
-        self._alone: defaultdict[str, list[Pod]] = defaultdict(list)  # a holder for each unit
-        self._together: defaultdict[str, list[list[Pod]]] = defaultdict(list)
-        pools: dict[tuple[str, str], str] = {}
-        for key, placed in selection.devices.items():
-            node, pods, usable = placed.node, holders.get(key), not placed.untolerated(tolerations)
-            self.unallocated[node] += usable and not pods
+    def __init__(self, node: str, tally: "Tally", supply: DeviceSupply, holders: Holders) -> None:
+        self.capacity = self.allocatable = self.free = 0
+        self.unallocated = 0  # usable devices, though they may overlap
+        self.blocking: list[DeviceKey] = []
+        self.exact = True
+        self._alone: list[Pod] = []  # a holder for each unit
+        self._together: list[list[Pod]] = []
+        pools: dict[tuple[str, str], None] = {}
+        for key in tally.selection.by_node[node]:
+            placed, pods = tally.selection.devices[key], holders.get(key)
+            usable = not (placed.taints and placed.untolerated(tally.tolerations))
+            self.unallocated += usable and not pods
             if placed.device.consumes:
-                pools[key[:2]] = node
+                pools[key[:2]] = None
                 continue
-            self.capacity[node] += 1
-            self.allocatable[node] += usable
-            self.free[node] += usable and not pods
+            self.capacity += 1
+            self.allocatable += usable
+            self.free += usable and not pods
             if usable and pods and _is_sole_holder(pods, node):
-                self._alone[node].append(pods[0])
-        for pool, node in pools.items():
-            self.partitioned.add(node)
-            for card in supply.cards(pool):
-                self._add_card(card, [DeviceKey(*pool, name) for name in card.devices], node, holders)
-        for node, groups in self._together.items():
-            self._together[node] = _likeliest(groups)
-        self.lanes = max((prod(map(len, groups)) for groups in self._together.values()), default=1)
+                self._alone.append(pods[0])
+        self.partitioned = bool(pools)
+        for pool in pools:
+            for card in cards_of(supply.slices(pool)):
+                self._add_card(card, [DeviceKey(*pool, name) for name in card.devices], node, tally, holders)
+        self._together = _likeliest(self._together)
+        self.lanes = prod(map(len, self._together))
 
-    def credits(self, node: str, lanes: int) -> Iterator[list[Pod]]:
+    def credits(self, lanes: int) -> Iterator[list[Pod]]:
         """For each lane, a holder for each unit that a removal frees. One lane has no unit that needs several."""
-        combinations = list(product(*self._together.get(node, ()))) if lanes > 1 else [()]
+        combinations = list(product(*self._together)) if lanes > 1 else [()]
         for lane in range(lanes):
-            yield [*self._alone.get(node, ()), *combinations[lane % len(combinations)]]
+            yield [*self._alone, *combinations[lane % len(combinations)]]
 
-    def _add_card(
-        self, card: Card, keys: Sequence[DeviceKey], node: str, holders: Mapping[DeviceKey, Sequence[Pod]]
-    ) -> None:
-        layout, selected = card.layout, self.selection.devices
+    def _add_card(self, card: Card, keys: Sequence[DeviceKey], node: str, tally: "Tally", holders: Holders) -> None:
+        layout, selected = card.layout, tally.selection.devices
         matching = frozenset(device for device, key in enumerate(keys) if key in selected)
         if not matching:
             return
-        usable = frozenset(device for device in matching if not selected[keys[device]].untolerated(self.tolerations))
+        usable = frozenset(device for device in matching if not selected[keys[device]].untolerated(tally.tolerations))
         held = {device: pods for device, key in enumerate(keys) if (pods := holders.get(key))}
         sole = {device: pods[0] for device, pods in held.items() if _is_sole_holder(pods, node)}
         pods = sorted({pod.key: pod for pod in sole.values()}.values(), key=settled)
@@ -81,15 +73,44 @@ class Tally:
         capacity, allocatable = (most_that_fit(layout, devices, layout.sizes) for devices in (matching, usable))
         self.exact &= card.known and room.exact and allocatable.exact
         self.exact &= all(selected[keys[device]].node == node for device in matching)
-        self.capacity[node] += len(capacity.devices)
-        self.allocatable[node] += len(allocatable.devices)
-        self.free[node] += room.free
-        self.blocking[node] += [keys[device] for device in room.blocking]
+        self.capacity += len(capacity.devices)
+        self.allocatable += len(allocatable.devices)
+        self.free += room.free
+        self.blocking += [keys[device] for device in room.blocking]
         for group in room.freed_by:
             if len(group) == 1:
-                self._alone[node].append(pods[group[0]])
+                self._alone.append(pods[group[0]])
             else:
-                self._together[node].append([pods[position] for position in group])
+                self._together.append([pods[position] for position in group])
+
+
+class Tally:
+    def __init__(
+        self,
+        selection: Selection,
+        tolerations: tuple[Toleration, ...],
+        supply: DeviceSupply,
+        holders: Holders,
+        last: "Tally | None",
+        changed: Container[str],
+    ) -> None:
+        """`changed` has the nodes whose devices or holders are not as they were for `last`."""
+        self.selection, self.tolerations = selection, tolerations
+        kept = last.by_node if last and last.tolerations == tolerations else {}
+        if last and last.selection is not selection:
+            before = last.selection.by_node
+            kept = {node: own for node, own in kept.items() if before[node] == selection.by_node.get(node)}
+        self.by_node: Mapping[str, NodeTally] = {
+            node: (node not in changed and kept.get(node)) or NodeTally(node, self, supply, holders)
+            for node in selection.by_node
+        }
+        self.partitioned = {node: own for node, own in self.by_node.items() if own.partitioned}
+        self.exact = selection.exact and all(own.exact for own in self.partitioned.values())
+        self.lanes = max((own.lanes for own in self.partitioned.values()), default=1)
+
+    @cached_property
+    def free(self) -> int:
+        return sum(own.free for own in self.by_node.values())
 
 
 def _is_sole_holder(pods: Sequence[Pod], node: str) -> bool:

@@ -1,0 +1,84 @@
+"""Plans on crowded time-sliced nodes, and for 1,000 waiting workloads on the openb cluster (see commands.py)."""
+
+import random
+import time
+from collections.abc import Iterator
+
+from benchmarks import commands
+from benchmarks.measuring import Figure
+from benchmarks.steps import cluster_of, step_seconds
+from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
+from gpu_ledger.analysis.plans.commands import Shell
+from gpu_ledger.analysis.pods.resources import GpuResources
+from gpu_ledger.demo import objects
+from gpu_ledger.demo.objects import NVIDIA, Object
+from gpu_ledger.model.cluster import Cluster
+from gpu_ledger.model.states import Durations
+from gpu_ledger.views.explain import subject
+from gpu_ledger.views.explain.answers import Answers
+
+_SLICES, _RANKS = 120, 4
+
+
+def crowded(nodes: int) -> Iterator[Object]:
+    """Every other holder fails. For each node there is a waiter that is short of slices, CPU and memory."""
+    chance, since = random.Random(20), time.time() - 3600
+    for number in range(nodes):
+        node = f"node-{number}"
+        sizes = [(chance.randrange(100, 900), chance.randrange(512, 4096)) for _ in range(_SLICES)]
+        cpu, memory = map(sum, zip(*sizes, strict=True))
+        yield objects.node(node, {NVIDIA: _SLICES, "cpu": f"{cpu}m", "memory": f"{memory}Mi", "pods": 250})
+        for index, (cpu, memory) in enumerate(sizes):
+            pod = objects.pod(f"ml/{node}-{index}", {NVIDIA: 1, "cpu": f"{cpu}m", "memory": f"{memory}Mi"}, since, node)
+            yield objects.crash_looping(pod) if index % 2 else pod
+        requests = {NVIDIA: 4, "cpu": f"{chance.randrange(8000, 12000)}m", "memory": f"{chance.randrange(36, 56)}Gi"}
+        yield objects.pod(f"ml/waiter-{number}", requests, since)
+
+
+def with_gangs(items: Iterator[Object]) -> Iterator[Object]:
+    """Every tenth waiting pod becomes a PyTorchJob of four such pods."""
+    waiting = 0
+    for item in items:
+        waits = item["kind"] == "Pod" and item["status"]["phase"] == "Pending"
+        waiting += waits
+        if not waits or waiting % 10:
+            yield item
+            continue
+        metadata = item["metadata"]
+        owner = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "name": metadata["name"], "controller": True}
+        for rank in range(_RANKS):
+            name = f"{metadata['name']}-worker-{rank}"
+            yield item | {"metadata": metadata | {"name": name, "uid": name, "ownerReferences": [owner]}}
+
+
+def _explain_seconds(cluster: Cluster) -> float:
+    began, analysis = time.process_time(), ClusterAnalysis(cluster, GpuResources(), time.time(), Durations())
+    Answers(analysis, subject.in_namespaces(analysis, ()), Shell(), 10).document()
+    return time.process_time() - began
+
+
+def _crowded_figures() -> Iterator[Figure]:
+    last = 0.0
+    for nodes in (3, 30, 300):
+        cluster = cluster_of(crowded(nodes))
+        seconds = min(_explain_seconds(cluster) for _ in range(3))
+        yield Figure(f"{nodes} crowded nodes: explaining every waiter", seconds, "s")
+        if last:
+            yield Figure(f"{nodes} crowded nodes: growth from a tenth of them", seconds / last, "times", 12)
+        _, step, report = step_seconds([cluster] * 4)
+        assert report.analysis
+        yield Figure(f"{nodes} crowded nodes: a step of the cluster role", step, "s")
+        yield Figure(f"{nodes} crowded nodes: waiters with no plan", nodes - len(report.analysis.plans), "", 0)
+        last = seconds
+
+
+def measure() -> Iterator[Figure]:
+    yield from _crowded_figures()
+    if trace := commands.trace():
+        cluster = cluster_of(with_gangs(commands.copy_of(*trace, commands.place(*trace), 0)))
+        analysis = ClusterAnalysis(cluster, GpuResources(), time.time(), Durations())
+        began, plans = time.process_time(), analysis.plans
+        yield Figure("openb: planning", time.process_time() - began, "s", 1)
+        yield Figure("openb: waiting workloads", len({wait.key for wait in analysis.waits}), "")
+        yield Figure("openb: gangs among them", len(set(analysis.gangs.values())), "")
+        yield Figure("openb: plans", len(plans), "")

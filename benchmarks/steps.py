@@ -1,0 +1,34 @@
+"""Steps of the cluster role in this process, on a cluster that is given as objects."""
+
+import json
+import statistics
+import tempfile
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from gpu_ledger.analysis.cluster.step import ClusterReport, analyse_cluster
+from gpu_ledger.analysis.pods.resources import GpuResources
+from gpu_ledger.demo.objects import Object
+from gpu_ledger.metrics.collect import cluster_samples
+from gpu_ledger.metrics.writer import render
+from gpu_ledger.model.cluster import Cluster
+from gpu_ledger.model.states import Durations
+from gpu_ledger.sources.dumps.dump import Dump
+
+
+def cluster_of(items: Iterable[Object]) -> Cluster:
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "dump.json").write_text(json.dumps(list(items)))
+        return Dump([f"{scratch}/dump.json"], GpuResources()).read()
+
+
+def step_seconds(readings: Iterable[Cluster]) -> tuple[float, float, ClusterReport]:
+    """CPU time for the analysis and its metrics: of the first reading, and the median of the others."""
+    report, seconds, resources = ClusterReport(), [], GpuResources()
+    for cluster in readings:
+        began = time.process_time()
+        report = analyse_cluster(report, cluster, resources, time.time(), 2, Durations())
+        render(cluster_samples(report))
+        seconds.append(time.process_time() - began)
+    return seconds[0], statistics.median(seconds[1:]), report
