@@ -5,6 +5,7 @@ import os
 import re
 import ssl
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -44,6 +45,32 @@ def median_seconds(task: Callable[[], object], runs: int = 7) -> float:
         return time.perf_counter() - began
 
     return statistics.median(once() for _ in range(runs))
+
+
+class Cost(NamedTuple):
+    status: int
+    cpu_seconds: float
+    peak_mib: float
+
+
+# Linux counts a parent's memory in its child's peak, so a small process starts the command.
+_STARTER = """
+import resource, subprocess, sys
+status = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(abs(status), used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
+"""
+
+
+def command_cost(*arguments: str, address_space_kib: int | None = None) -> Cost:
+    """Of one run of gpu-ledger. It may fail only under a limit."""
+    limit = ("sh", "-c", f'ulimit -v {address_space_kib} && exec "$@"', "sh") if address_space_kib else ()
+    line = [sys.executable, "-c", _STARTER, *limit, *PYTHON, *arguments]
+    result = subprocess.run(line, check=True, capture_output=True, text=True)
+    status, seconds, peak = result.stdout.split()
+    if int(status) and not limit:
+        sys.exit(f"gpu-ledger {arguments[0]} failed:\n{result.stderr}")
+    return Cost(int(status), float(seconds), float(peak))
 
 
 @contextmanager
