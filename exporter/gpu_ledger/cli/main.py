@@ -16,6 +16,11 @@ from gpu_ledger.cli.settings.layers import resolve
 from gpu_ledger.errors import LedgerError, UsageError
 from gpu_ledger.words import listing, printable, suggest
 
+_OUT_OF_MEMORY = (
+    "ran out of memory. Raise the limit (ulimit -v), or use a machine with more. "
+    "A dump needs up to three times its size."
+)
+
 
 def collect_garbage_rarely() -> None:
     """A large cluster is a million records without cycles, which the collector would otherwise scan again and again."""
@@ -43,13 +48,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Imported late, so that each role pays only for its own libraries.
         return int(importlib.import_module(f"gpu_ledger.cli.commands.{command}").run(settings))
     except LedgerError as error:
-        if log_format == "json":
-            logging.error("%s", error)
-        else:
-            print(f"gpu-ledger: {printable(str(error))}", file=sys.stderr)
-        return error.exit_status
+        problem, status = str(error), error.exit_status
+    except MemoryError:
+        problem, status = _OUT_OF_MEMORY, 1
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # as under `| head`. Without a new stdout, Python would complain again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+    # Only here has the exception let go of the command's memory, some of which printing may need.
+    if log_format == "json":
+        logging.error("%s", problem)
+    else:
+        print(f"gpu-ledger: {printable(problem)}", file=sys.stderr)
+    return status

@@ -1,4 +1,7 @@
 import json
+import math
+import resource
+import textwrap
 import time
 
 import pytest
@@ -7,6 +10,7 @@ import yaml
 from gpu_ledger.analysis.pods.quantity import amount
 from gpu_ledger.demo.objects import NVIDIA, node, timestamp, waiting, with_status
 from gpu_ledger.errors import LedgerError
+from gpu_ledger.sources import documents
 from gpu_ledger.sources.dumps.dump import Dump
 from tests.rig.exporter import Metrics, ask, run
 from tests.rig.simulation import HOUR, NOW, RESOURCES, holder, waiter
@@ -15,6 +19,7 @@ ITEMS = [node("a", {NVIDIA: 1}, {"count": "1"}), with_status(holder(), waiting("
 LIST = {"apiVersion": "v1", "items": ITEMS, "kind": "List"}
 JSON, YAML = json.dumps(LIST, indent=2), yaml.dump(LIST)
 STRANGERS = [{"apiVersion": "longhorn.io/v1beta2", "kind": "Node", "metadata": {"name": "a"}}, {"kind": "Service"}]
+NOTE = {"kind": "ConfigMap", "data": {"note": "\N{ROCKET}"}}
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(60))
 
 
@@ -53,6 +58,15 @@ FORMS = {
         json.dumps([ITEMS[0], stored(ITEMS[1], 10), ITEMS[2]]),
         json.dumps(stored(holder(), 9)),
     ],
+    "an emoji": [json.dumps([*ITEMS, NOTE], ensure_ascii=False)],
+    "an emoji in YAML": [yaml.dump([*ITEMS, NOTE], allow_unicode=True)],
+    "numbers and text that only Python writes": [json.dumps([*ITEMS, NOTE | {"x": [math.nan, -math.inf, "\ud800"]}])],
+    "an empty List beside the others": [JSON, '{"kind": "List", "items": null}'],
+    "anchors and merges, as yq writes them": [
+        yaml.dump(ITEMS[1:])
+        + "- !!merge <<: [&a {kind: Node}, {kind: Pod}]\n  <<: *a\n"
+        + textwrap.indent(yaml.dump({k: v for k, v in ITEMS[0].items() if k != "kind"}), "  ")
+    ],
     "other kinds": [json.dumps(LIST | {"items": ITEMS + STRANGERS})],
     "a raw PodList": [
         json.dumps(ITEMS[0]),
@@ -64,6 +78,35 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_cluster(read, form):
     assert read(*FORMS[form]) == read(JSON)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_character_or_a_line_ending_may_lie_across_two_reads(tmp_path, monkeypatch, encoding):
+    monkeypatch.setattr(documents, "_CHUNK", 5)
+    (file := tmp_path / "text").write_bytes(("a\N{ROCKET}\r\n" * 9 + "b\r").encode(encoding))
+
+    assert documents.read_text(str(file), 1) == "a\N{ROCKET}\n" * 9 + "b\n"
+
+
+def test_the_size_limit_holds_for_standard_input_too():
+    result = run("fit", "-", "--from=none", input="#" * (16 * 2**20 + 1))
+
+    assert (result.returncode, "larger than the limit of 16 MiB" in result.stderr) == (1, True)
+
+
+def test_under_ulimit_a_dump_is_read_if_it_fits_and_is_otherwise_a_clear_error(tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_AS, (300 * 2**20,) * 2)
+
+    with (large := tmp_path / "large.json").open("wb") as file:
+        file.write(JSON.encode().ljust(4096))
+        file.truncate(2**29)  # sparse
+
+    fits, too_large = (run("status", f"--from={name}", input=JSON, preexec_fn=limit) for name in ("-", large))
+
+    assert (fits.returncode, "CrashLoopBackOff" in fits.stdout) == (0, True)
+    assert (too_large.returncode, too_large.stderr.count("\n")) == (1, 1)
+    assert too_large.stderr.startswith("gpu-ledger: ran out of memory")
 
 
 WRONG = {
@@ -92,7 +135,12 @@ WRONG = {
     "nested more than 100 deep": "a: " + "[" * 101 + "]" * 101,
     "nest": "a: " + "[" * 100_000,  # in our words or, if it gets there first, the YAML library's
     "aliases expand": BOMB,
-    "aliases expand to more": "&a [*a]",
+    "aliases expand to more": "a: &a [*a]",
+    "aliases expand to more than": f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 2000}]",
+    "line 2: 'kind' is given twice": "kind: Pod\nkind: Node",
+    "line 2: a key is not text. If the file is a template": "kind: Pod\nmetadata: {{ .Values.name }}",
+    "line 1: the tag '!Ref' is not known": "kind: !Ref Pod",
+    "the alias 'pod' has no anchor": "kind: *pod",
 }
 
 

@@ -7,7 +7,8 @@ from typing import Any
 from gpu_ledger.cli.settings.option import Option
 from gpu_ledger.cli.settings.settings import GROUPS, OPTIONS, Group, Settings
 from gpu_ledger.errors import LedgerError, UsageError
-from gpu_ledger.sources.documents import parse_yaml, read_text
+from gpu_ledger.sources.documents import read_utf8
+from gpu_ledger.sources.yaml_documents import parse_yaml
 from gpu_ledger.words import suggest
 
 MAX_CONFIG_MIB = 1
@@ -51,7 +52,7 @@ def _is_service_link(variable: str, text: str) -> bool:
 def _from_file(path: str) -> dict[str, Any]:
     try:
         entries: dict[str, tuple[Option, Any, str]] = {}
-        for document in parse_yaml(read_text(path, MAX_CONFIG_MIB)):
+        for document in parse_yaml(read_utf8(path, MAX_CONFIG_MIB)):
             if not isinstance(document, dict):
                 raise UsageError("expected lines of `key: value`, such as `listen: 127.0.0.1:9842`")
             for key, value in document.items():

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -12,8 +14,8 @@ from gpu_ledger.model.cluster import Cluster, Node
 from gpu_ledger.model.dra import DraObjects
 from gpu_ledger.model.health import Health
 from gpu_ledger.model.pods import Pod
-from gpu_ledger.sources.documents import read_text, source_name
-from gpu_ledger.sources.dumps.formats import Object, objects
+from gpu_ledger.sources.documents import read_utf8, source_name
+from gpu_ledger.sources.dumps.formats import objects
 from gpu_ledger.sources.health import Monitor
 from gpu_ledger.sources.kubernetes.kinds import dra, table
 from gpu_ledger.sources.kubernetes.kinds.decode import UndecodableError
@@ -23,6 +25,17 @@ _ADVICE = "Make a dump with: kubectl get nodes,pods -A -o json"
 _DRA_ADVICE = f"If the cluster uses DRA, add these kinds to the dump: {','.join(k.plural for k in dra.KINDS.values())}"
 _PHASES = ("Pending", "Running", "Succeeded", "Failed", "Unknown")
 _HEARTBEAT = 6 * 60  # a Ready node writes its status every five minutes
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    name: Any
+    namespace: Any = "default"
+    resource_version: Any = None
+
+
+class _Stored(msgspec.Struct):
+    metadata: _Metadata
+    status: Any = None
 
 
 class Dump:
@@ -37,13 +50,12 @@ class Dump:
         self._records: dict[tuple[str, str, str, str], tuple[int, object]] = {}
         for source in dict.fromkeys(sources):
             try:
-                text = read_text(source, MAX_MIB)
-                progress(f"parsing {source_name(source)}")
-                for position, (group, kind, item) in enumerate(objects(text), 1):
-                    if position % 1000 == 0:
-                        progress(f"reading {source_name(source)}: {position:,} objects so far")
+                counted = partial(_report_count, progress, source_name(source))
+                found = objects(read_utf8(source, MAX_MIB), partial(counted, "parsing"))
+                for position, (group, kind, text) in enumerate(found, 1):
+                    counted("reading", position)
                     if decode := decoders.get((group, kind.lower())):
-                        self._keep(group, kind, item, decode(msgspec.json.encode(item)))
+                        self._keep(group, kind, text, decode(text))
             except RecursionError:
                 raise LedgerError(f"{source_name(source)}: the file is nested too deeply. {_ADVICE}") from None
             except (LedgerError, UndecodableError, ValueError, TypeError) as error:
@@ -77,18 +89,23 @@ class Dump:
     def monotonic(self) -> float:
         return 0
 
-    def _keep(self, group: str, kind: str, item: Object, record: object) -> None:
+    def _keep(self, group: str, kind: str, text: bytes, record: object) -> None:
         """Of two objects with the same name, keep the newer one, or else the later one in the input."""
-        metadata = item["metadata"]
-        text = str(metadata.get("resourceVersion"))
-        version = int(text) if text.isdecimal() and len(text) < 30 else 0
-        key = kind, metadata.get("namespace", "default"), metadata["name"], group
+        stored = msgspec.json.decode(text, type=_Stored)
+        metadata, status = stored.metadata, stored.status or {}
+        digits = str(metadata.resource_version)
+        version = int(digits) if digits.isdecimal() and len(digits) < 30 else 0
+        key = kind, metadata.namespace, metadata.name, group
         # YAML that is cut off is still valid. But every stored object has a status, which kubectl writes last.
-        status = item.get("status") or {}
         if version and ((kind == "Pod" and status.get("phase") not in _PHASES) or (kind == "Node" and not status)):
             raise LedgerError(f"the file is cut off: the {kind.lower()} {key[2]!r} has no status")
         if key not in self._records or version >= self._records[key][0]:
             self._records[key] = version, record
+
+
+def _report_count(progress: Callable[[str], None], name: str, doing: str, count: int) -> None:
+    if count % 1000 == 0:
+        progress(f"{doing} {name}: {count:,} objects so far")
 
 
 def _gaps(nodes: Sequence[Node], pods: Sequence[Pod]) -> Iterator[str]:

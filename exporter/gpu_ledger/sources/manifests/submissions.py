@@ -14,7 +14,7 @@ from gpu_ledger.model.cluster import NAMESPACE_NAME
 from gpu_ledger.model.pods import DEFAULT_SCHEDULER, Owner, Pod
 from gpu_ledger.model.quotas import PodSet, QuotaName
 from gpu_ledger.model.submissions import MAX_PODS, MAX_WORKLOADS, Manifests, Submission
-from gpu_ledger.sources.documents import read_text, source_name
+from gpu_ledger.sources.documents import read_utf8, source_name
 from gpu_ledger.sources.dumps.formats import objects
 from gpu_ledger.sources.kubernetes.kinds import schema, table
 from gpu_ledger.sources.kubernetes.kinds.decode import UndecodableError, amounts
@@ -46,7 +46,8 @@ def read_manifests(sources: Sequence[str], namespace: str, resources: GpuResourc
     decoders, related, skipped, kinds = table.decoders(resources), [], [], set()
     for source in dict.fromkeys(sources):
         try:
-            for group, kind, item in objects(read_text(source, MAX_MIB)):
+            for group, kind, written in objects(read_utf8(source, MAX_MIB)):
+                item = msgspec.json.decode(written)
                 metadata = item["metadata"] if isinstance(item.get("metadata"), dict) else {}
                 metadata = metadata | {"namespace": metadata.get("namespace") or namespace}
                 text = msgspec.json.encode(item | {"metadata": metadata})
