@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 MOST = 64
 LONGEST = 60.0  # seconds, even for a client that keeps sending slowly
+MOST_OLD_RESULTS = 2  # a reply keeps its body in memory until the client has read it
 
 
 @dataclass
@@ -16,6 +17,7 @@ class _Connection:
     peer: str
     opened: float
     served: bool = False
+    published: float | None = None  # when the result that it is being sent was published
 
 
 class Connections:
@@ -35,6 +37,18 @@ class Connections:
     def serving(self, connection: socket.socket) -> None:
         if client := self._open.get(connection):
             client.served = True
+
+    def sending(self, connection: socket.socket, published: float) -> None:
+        if client := self._open.get(connection):
+            client.published = published
+
+    def cut_readers_of_oldest_results(self) -> None:
+        """For when a new result is about to replace the last. Any number of clients may read the same one."""
+        with self._lock:
+            sent = {key: client.published for key, client in self._open.items() if client.published is not None}
+            oldest = sorted(set(sent.values()))[:-MOST_OLD_RESULTS]
+            for connection in (key for key, published in sent.items() if published in oldest):
+                self._cut(connection)
 
     def remove(self, connection: socket.socket) -> None:
         with self._lock:

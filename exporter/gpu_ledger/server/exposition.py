@@ -1,5 +1,6 @@
 """The body of /metrics, in the format and encoding that a scraper accepts."""
 
+import re
 import threading
 import zlib
 from collections.abc import Iterable
@@ -13,6 +14,13 @@ Exposition = Collector | Iterable[bytes]
 _TEXT = "text/plain; version=0.0.4; charset=utf-8"
 _GZIP = 16 + zlib.MAX_WBITS
 _MOST_BODIES = 8  # the content type repeats the client's version, so the keys are unbounded
+# RFC 9110, section 12.5.3: a weight of 0 refuses a coding.
+_WANTS_GZIP = re.compile(r"(x-)?gzip(\s*;\s*q=(1|0?\.0*[1-9])[.0-9]*)?", re.IGNORECASE)
+
+
+def accepts_gzip(accept_encoding: Iterable[str]) -> bool:
+    """The header may be sent more than once."""
+    return any(_WANTS_GZIP.fullmatch(coding.strip()) for header in accept_encoding for coding in header.split(","))
 
 
 class Bodies:

@@ -8,15 +8,15 @@ import ssl
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import parse_qs
 
 from gpu_ledger.errors import LedgerError
 from gpu_ledger.server.connections import Connections
-from gpu_ledger.server.exposition import Bodies, Exposition
+from gpu_ledger.server.exposition import Bodies, Exposition, accepts_gzip
 from gpu_ledger.server.guard import Reloaded, allows
 from gpu_ledger.sources.usage import document
 
@@ -43,6 +43,12 @@ class _Result:
         self.usage = usage
         self.ready = ready
         self.published = time.monotonic()
+
+
+class _Reply(NamedTuple):
+    status: HTTPStatus
+    body: bytes | Iterable[bytes]
+    headers: Mapping[str, str] = {"Content-Type": "text/plain; charset=utf-8"}
 
 
 class _Throttled(Generic[_Body]):
@@ -96,6 +102,7 @@ class Server(socketserver.ThreadingTCPServer):
         *,
         ready: bool,
     ) -> None:
+        self.connections.cut_readers_of_oldest_results()
         self.result = _Result(exposition, page, usage, ready)
 
     def server_bind(self) -> None:
@@ -128,48 +135,57 @@ class _Handler(BaseHTTPRequestHandler):
     wbufsize = 2**16
 
     def do_GET(self) -> None:
-        result, (path, _, query) = self.server.result, self.path.partition("?")
-        node = parse_qs(query).get("node", [""])[0] if path == document.ROUTE else ""
-        if path not in ROUTES:
-            self._reply(HTTPStatus.NOT_FOUND, b"Not found. Try /metrics.\n")
-        elif path in _DATA_ROUTES and not self._allowed(node):
-            self._reply(HTTPStatus.UNAUTHORIZED, b"Send the token as a bearer token or as a password.\n", _CHALLENGE)
-        elif time.monotonic() - result.published > STALE_AFTER:
-            self._reply(HTTPStatus.SERVICE_UNAVAILABLE, b"The exporter has stopped refreshing its data. See its log.\n")
-        elif (path == "/readyz" and not result.ready) or (path in _DATA_ROUTES and not result.metrics):
-            self._reply(HTTPStatus.SERVICE_UNAVAILABLE, _NOT_READY)
-        elif path == "/":
-            self._reply(HTTPStatus.OK, self.server.page.get(), _PAGE_HEADERS)
-        elif path == document.ROUTE:
-            self._reply_with_usage(result, node)
-        elif path != "/metrics":
-            self._reply(HTTPStatus.OK, b"ok\n")
-        elif result.metrics:
-            packed = self._accepts_gzip()
-            content_type, body = result.metrics.get(self.headers.get("Accept", ""), gzip=packed)
-            self._reply(HTTPStatus.OK, body, {"Content-Type": content_type} | (_GZIPPED if packed else {}))
+        # While a client reads, only the body is kept, and not the result with its whole cluster.
+        status, body, headers = self._reply_from(self.server.result)
+        self.server.connections.sending(self.connection, self.server.result.published)
+        parts = [body] if isinstance(body, bytes) else body
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.send_header("Content-Length", str(sum(map(len, parts))))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.writelines(parts)
 
     do_HEAD = do_GET
 
     def log_message(self, format: str, *args: Any) -> None:
         """A line for every scrape and probe would bury the lines that matter."""
 
-    def _reply_with_usage(self, result: _Result, node: str) -> None:
+    def _reply_from(self, result: _Result) -> _Reply:
+        path, _, query = self.path.partition("?")
+        node = parse_qs(query).get("node", [""])[0] if path == document.ROUTE else ""
+        if path not in ROUTES:
+            return _Reply(HTTPStatus.NOT_FOUND, b"Not found. Try /metrics.\n")
+        if path in _DATA_ROUTES and not self._allowed(node):
+            return _Reply(HTTPStatus.UNAUTHORIZED, b"Send the token as a bearer token or as a password.\n", _CHALLENGE)
+        if time.monotonic() - result.published > STALE_AFTER:
+            text = b"The exporter has stopped refreshing its data. See its log.\n"
+            return _Reply(HTTPStatus.SERVICE_UNAVAILABLE, text)
+        if path == "/healthz" or (path == "/readyz" and result.ready):
+            return _Reply(HTTPStatus.OK, b"ok\n")
+        if path == "/readyz" or not result.metrics:
+            return _Reply(HTTPStatus.SERVICE_UNAVAILABLE, _NOT_READY)
+        if path == "/":
+            return _Reply(HTTPStatus.OK, self.server.page.get(), _PAGE_HEADERS)
+        packed = accepts_gzip(self.headers.get_all("Accept-Encoding", ()))
+        if path == document.ROUTE:
+            return self._usage(result, node, packed=packed)
+        content_type, body = result.metrics.get(self.headers.get("Accept", ""), gzip=packed)
+        return _Reply(HTTPStatus.OK, body, {"Content-Type": content_type} | (_GZIPPED if packed else {}))
+
+    def _usage(self, result: _Result, node: str, *, packed: bool) -> _Reply:
         body = result.usage(node) if node else self.server.cluster_usage.get()
         if body is None and not node and not result.ready:
-            self._reply(HTTPStatus.SERVICE_UNAVAILABLE, _NOT_READY)
-        elif body is None:
+            return _Reply(HTTPStatus.SERVICE_UNAVAILABLE, _NOT_READY)
+        if body is None:
             text = b"An agent serves only /usage?node=ITS_NODE, and the cluster role only /usage.\n"
-            self._reply(HTTPStatus.MISDIRECTED_REQUEST, text)
-        elif node:
-            self._reply(HTTPStatus.OK, body, _JSON_HEADERS)
-        elif self._accepts_gzip():
-            self._reply(HTTPStatus.OK, body, _JSON_HEADERS | _GZIPPED)
-        else:
-            self._reply(HTTPStatus.OK, gzip.decompress(body), _JSON_HEADERS)
-
-    def _accepts_gzip(self) -> bool:
-        return "gzip" in self.headers.get("Accept-Encoding", "")
+            return _Reply(HTTPStatus.MISDIRECTED_REQUEST, text)
+        if node:
+            return _Reply(HTTPStatus.OK, body, _JSON_HEADERS)
+        if packed:
+            return _Reply(HTTPStatus.OK, body, _JSON_HEADERS | _GZIPPED)
+        return _Reply(HTTPStatus.OK, gzip.decompress(body), _JSON_HEADERS)
 
     def _allowed(self, node: str) -> bool:
         token, given = self.server.token and self.server.token.get(), self.headers.get("Authorization", "")
@@ -180,13 +196,3 @@ class _Handler(BaseHTTPRequestHandler):
         ):
             self.server.connections.serving(self.connection)
         return allowed
-
-    def _reply(self, status: HTTPStatus, body: bytes | Iterable[bytes], headers: dict[str, str] | None = None) -> None:
-        parts = [body] if isinstance(body, bytes) else body
-        self.send_response(status)
-        for name, value in (headers or {"Content-Type": "text/plain; charset=utf-8"}).items():
-            self.send_header(name, value)
-        self.send_header("Content-Length", str(sum(map(len, parts))))
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.writelines(parts)

@@ -1,12 +1,15 @@
 """TLS, the token, and clients that misbehave."""
 
 import base64
+import gzip
+import http.client
 import socket
 import ssl
 import threading
 import urllib.error
 import urllib.request
-from contextlib import ExitStack, contextmanager
+import weakref
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
@@ -125,3 +128,54 @@ def test_a_slow_page_holds_up_nothing_else():
         assert [status(server, path) for path in ("/healthz", "/metrics")] == [200, 200]
         done.set()
         viewer.join()
+
+
+@pytest.mark.parametrize("path", ["/metrics", "/usage"])
+def test_gzip_is_sent_only_to_a_client_that_accepts_it(path):
+    accept = "gzip", "GZip", "x-gzip", "br, gzip ; Q=0.001", "gzip;q=1.0, br;q=0", "br\ngzip"
+    refuse = "", "gzip;q=0", "gzip; q=0.000, br", "*, gzip;q=0", "identity", "notgzip", "gzip;q=no"
+
+    def is_packed(headers):
+        with closing(http.client.HTTPConnection(*server.server_address, timeout=60)) as client:
+            client.putrequest("GET", path, skip_accept_encoding=True)
+            for header in headers.split("\n"):
+                client.putheader("Accept-Encoding", header)
+            client.endheaders()
+            response = client.getresponse()
+            packed = response.getheader("Content-Encoding") == "gzip"
+            assert (gzip.decompress(response.read()) if packed else response.read()) == BODY
+            return packed
+
+    with serving() as server:
+        server.publish([BODY], usage=lambda _: BODY, ready=True)
+
+        assert tuple(filter(is_packed, accept + refuse)) == accept
+
+
+class Parts(list):
+    """Unlike a list, it can have a weak reference."""
+
+
+def test_slow_readers_keep_few_old_expositions_and_no_old_cluster():
+    body, expositions, pages, readers = BODY * 500_000, [], [], []
+
+    def publish():
+        exposition, page = Parts([body]), lambda: b"holds the whole cluster"
+        expositions.append(weakref.ref(exposition))
+        pages.append(weakref.ref(page))
+        server.publish(exposition, page, ready=True)
+
+    def alive(references):
+        return [step for step, reference in enumerate(references) if reference() is not None]
+
+    with serving() as server, ExitStack() as stack:
+        for _ in range(10):
+            publish()
+            readers.append(stack.enter_context(urllib.request.urlopen(f"{server.url}/metrics")))
+        for _ in range(5):
+            publish()
+
+        assert eventually(lambda: (alive(expositions), alive(pages)) == ([8, 9, 14], [14]))
+        assert readers[8].read() == body
+        with pytest.raises(http.client.IncompleteRead):  # so Prometheus does not take a part for the whole
+            readers[7].read()
