@@ -16,7 +16,7 @@ from gpu_ledger.views.explain.held_back import QuotaAnswer, QuotaAnswers
 from gpu_ledger.views.explain.not_waiting import not_started_answer, pod_answer, rejected_answer
 from gpu_ledger.views.explain.protected import Protections
 from gpu_ledger.views.explain.subject import Subject
-from gpu_ledger.views.explain.waiting import WaitAnswer, WorkloadAnswer, names, wait_answer
+from gpu_ledger.views.explain.waiting import SharedRows, WaitAnswer, WorkloadAnswer, names, wait_answer
 from gpu_ledger.views.quota_rows import Entry, entries, queued_rows
 from gpu_ledger.views.rows import basis
 
@@ -28,7 +28,7 @@ class Answers:
         self.basis, self.reason = basis(analysis), analysis.wait_reason
         explainer = Explainer(analysis)
         self.waiting = [explainer.explain(wait) for wait in subject.waits]
-        self._protections = Protections(analysis)
+        self._protections, self._rows = Protections(analysis), SharedRows()
         self.rejected = [(each, rejected_answer(each, analysis, shell)) for each in subject.rejected]
         self.held_back = entries(subject.held_back, analysis)
         self.quotas = QuotaAnswers(analysis, explainer, self._protections, shell, limit)
@@ -107,7 +107,7 @@ class Answers:
         return list(workloads.values())
 
     def answer(self, explanation: Explanation) -> WaitAnswer:
-        return wait_answer(explanation, self._analysis, self._protections, self._shell, self._limit)
+        return wait_answer(explanation, self._analysis, self._protections, self._rows, self._shell, self._limit)
 
 
 def _for_its_pods(entry: Entry, answer: QuotaAnswer) -> Iterator[tuple[str, dict[str, object]]]:

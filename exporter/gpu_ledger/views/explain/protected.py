@@ -1,6 +1,7 @@
 """Why a holder that wastes its GPUs is not in a workload's plan."""
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property
 
 from msgspec import Struct
@@ -15,6 +16,8 @@ from gpu_ledger.analysis.plans.reclaimable import Holder, Protection
 from gpu_ledger.analysis.quotas.held_back import HeldBack
 from gpu_ledger.analysis.quotas.templates import UNKNOWN_PRIORITY
 from gpu_ledger.model.owners import DisruptionBudget
+
+PodKey = tuple[str, str]
 
 _TEXTS = {
     Protection.STARTING: "It is still starting, and may be downloading an image or a model.",
@@ -38,23 +41,36 @@ class Protections:
     def __init__(self, analysis: ClusterAnalysis) -> None:
         self._analysis = analysis
         self._planned = {holder.pod.key: key for key, plan in analysis.plans.items() for holder in plan.holders}
+        # Thousands of waits can list the same holders.
+        self._candidates: dict[PodKey, Candidate] = {}
+        self._rows: dict[tuple[PodKey, Protection, str], ProtectedRow] = {}
 
     def of(self, holder: Holder, wait: Wait | HeldBack | None) -> ProtectedRow | None:
         """Without a wait, only what protects the holder whoever waits."""
-        if not holder.wastes_all or (wait and self._planned.get(holder.pod.key) == wait.key):
-            return None
-        if why := self._why(holder, wait):
-            return ProtectedRow(*holder.pod.key, holder.pod.node, why[0], why[1] or _TEXTS[why[0]])
-        return None
+        return self.among([holder], wait).get(holder.pod.key)
 
-    def _why(self, holder: Holder, wait: Wait | HeldBack | None) -> tuple[Protection, str] | None:
-        pod, owners = holder.pod, self._analysis.owners
-        in_gang = wait and wait.gang and pod in wait.gang.bound
-        if in_gang or (wait and owners.family(pod) == owners.family(wait.pod)):
+    def among(self, holders: Iterable[Holder], wait: Wait | HeldBack | None) -> dict[PodKey, ProtectedRow]:
+        plan, family = (wait.key, self._analysis.owners.family(wait.pod)) if wait else (None, None)
+        rows = {}
+        for holder in holders:
+            key = holder.pod.key
+            if not holder.wastes_all or (plan and self._planned.get(key) == plan):
+                continue
+            if key not in self._candidates:
+                self._candidates[key] = self._analysis.candidates.of(holder)
+            if why := self._why(self._candidates[key], wait, family):
+                row = ProtectedRow(*key, holder.pod.node, why[0], why[1] or _TEXTS[why[0]])
+                rows[key] = self._rows.setdefault((key, *why), row)
+        return rows
+
+    def _why(
+        self, candidate: Candidate, wait: Wait | HeldBack | None, family: OwnerKey | None
+    ) -> tuple[Protection, str] | None:
+        holder, pod, owners = candidate.holder, candidate.pod, self._analysis.owners
+        if (wait and wait.gang and pod in wait.gang.bound) or candidate.family == family:
             return Protection.OWN_WORKLOAD, ""
         if holder.protection:
             return holder.protection, ""
-        candidate = self._analysis.candidates.of(holder)
         if working := len(candidate.working) + candidate.unseen:
             owner, example = owners.owner(pod), "".join(f", such as {p.name}" for p in candidate.working[:1])
             return Protection.OTHER_PODS, (
@@ -63,7 +79,7 @@ class Protections:
             )
         if wait and candidate.priority > wait.pod.priority == UNKNOWN_PRIORITY:
             return Protection.PRIORITY, "The waiting workload's PriorityClass was not read, and may be the lower one."
-        admitted = owners.kueue_workload(pod) if holder.in_service else None
+        admitted = owners.kueue_workload(pod) if isinstance(wait, HeldBack) and holder.in_service else None
         if admitted and isinstance(wait, HeldBack) and admitted.priority > wait.priority:
             text = (
                 f"Its priority in Kueue is {admitted.priority:,}, and the waiting workload's is only {wait.priority:,}."
@@ -82,6 +98,8 @@ class Protections:
 
     def _short_budget(self, candidate: Candidate) -> DisruptionBudget | None:
         """One that does not allow all its reclaimable pods to be removed."""
+        if not candidate.guarded:
+            return None
         short = (budget for budget, _ in candidate.guarded if self._guarded[budget] > budget.allowed)
         return min(short, key=str, default=None)
 

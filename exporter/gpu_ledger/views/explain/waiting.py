@@ -1,6 +1,7 @@
 """The answer for a workload that waits."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar, cast
 
 from msgspec import Struct
 
@@ -22,10 +23,11 @@ from gpu_ledger.analysis.scheduling.node_info import NodeInfo, lacking
 from gpu_ledger.analysis.scheduling.node_labels import model_of
 from gpu_ledger.model.pods import Pod
 from gpu_ledger.views.explain.details import alternative_text, details, summary
-from gpu_ledger.views.explain.protected import ProtectedRow, Protections
+from gpu_ledger.views.explain.protected import PodKey, ProtectedRow, Protections
 from gpu_ledger.views.rows import HolderRow, holder_row, supply_row
 
 _MOST_NODES = 10
+_Rows = TypeVar("_Rows", bound=Hashable)
 
 
 class PodName(Struct, frozen=True):
@@ -101,19 +103,44 @@ def names(holders: Iterable[Holder]) -> list[PodName]:
     return [PodName(*holder.pod.key) for holder in holders]
 
 
+class SharedRows:
+    """Thousands of waits can list the same holders and nodes, so equal rows are stored once."""
+
+    def __init__(self) -> None:
+        self._holders: dict[tuple[PodKey, str, bool], HolderRow] = {}
+        self._copies: dict[Any, Any] = {}
+
+    def holder(self, holder: Holder, resource: str, *, reclaimable: bool) -> HolderRow:
+        if (row := self._holders.get(key := (holder.pod.key, resource, reclaimable))) is None:
+            row = self._holders[key] = holder_row(holder, resource, reclaimable=reclaimable)
+        return row
+
+    def one_copy(self, rows: _Rows) -> _Rows:
+        return cast(_Rows, self._copies.setdefault(rows, rows))
+
+
 def wait_answer(
-    explanation: Explanation, analysis: ClusterAnalysis, protections: Protections, shell: Shell, limit: int | None
+    explanation: Explanation,
+    analysis: ClusterAnalysis,
+    protections: Protections,
+    rows: SharedRows,
+    shell: Shell,
+    limit: int | None,
 ) -> WaitAnswer:
     wait, complete = explanation.wait, explanation.complete
     # A holder that the summary names is never cut from the list.
     planned = explanation.plan.holders if explanation.plan else ()
     holders = {h.pod.key: h for h in (*explanation.holders[:limit], *planned, *explanation.old_replicas[:1])}
-    protected = {key: row for key, holder in holders.items() if (row := protections.of(holder, wait))}
+    protected = protections.among(holders.values(), wait)
     with_others = (holders[key] for key, row in protected.items() if row.reason is Protection.OTHER_PODS)
     tied = [holder.pod for holder in with_others if not holder.in_service]
     most = limit and _MOST_NODES
     nodes = list({info.node.name: info for info in (*explanation.nodes_to_free, *explanation.nodes[:most])}.values())
     misnamed = explanation.obstacle is UNKNOWN_RESOURCE
+    holder_rows = (
+        rows.holder(holder, wait.resource, reclaimable=holder.reclaimable and key not in protected)
+        for key, holder in holders.items()
+    )
     return WaitAnswer(
         *wait.pod.workload,
         resource=wait.resource,
@@ -123,15 +150,12 @@ def wait_answer(
         certain=explanation.certain.name if explanation.certain else None,
         summary=summary(explanation),
         details=list(details(explanation)),
-        nodes=[_node_row(node_info, wait, analysis) for node_info in nodes[:most]],
+        nodes=[rows.one_copy(_node_row(node_info, wait, analysis)) for node_info in nodes[:most]],
         nodes_total=len(explanation.nodes),
-        holders=[
-            holder_row(holder, wait.resource, reclaimable=holder.reclaimable and key not in protected)
-            for key, holder in holders.items()
-        ],
+        holders=rows.one_copy(tuple(holder_rows)),
         holders_total=len(explanation.holders),
         reclaim=names(planned),
-        protected=list(protected.values()),
+        protected=rows.one_copy(tuple(protected.values())),
         old_replicas=names(explanation.old_replicas),
         alternatives=list(_alternatives(wait))
         if complete and wait.cause.has_alternatives and not wait.group.by_extender
@@ -174,8 +198,8 @@ def _next_steps(explanation: Explanation, tied: Sequence[Pod], analysis: Cluster
     wait = explanation.wait
     if tied and explanation.complete and wait.removal_helps:
         steps.append(fix_step(tied, "which cannot be removed without other pods", shell))
-    stuck = [holder.pod for holder in explanation.holders if holder.reclaimable and not holder.idle]
-    if stuck and wait.group.by_extender and not wait.removal_helps and wait.cause.name in ("exhausted", "fragmented"):
+    may_help = wait.group.by_extender and not wait.removal_helps and wait.cause.name in ("exhausted", "fragmented")
+    if may_help and (stuck := [holder.pod for holder in explanation.holders if holder.reclaimable and not holder.idle]):
         steps.append(fix_step(stuck, "which may free enough", shell))
     return [*steps, explanation.obstacle.next_step(explanation, shell)]
 
@@ -190,7 +214,8 @@ def _node_row(node_info: NodeInfo, wait: Wait, analysis: ClusterAnalysis) -> Nod
     lacks = lacking(wait.pod, node_info).items()
     obstacles += dict.fromkeys(f"lacks {words.amount(name, lack)}" for name, lack in lacks if name != resource)
     supply = supply_row(node_info, resource, analysis)
-    return NodeRow(node.name, model_of(node), supply.capacity, supply.offered, supply.reserved, supply.free, obstacles)
+    amounts = supply.capacity, supply.offered, supply.reserved, supply.free
+    return NodeRow(node.name, model_of(node), *amounts, tuple(obstacles))
 
 
 def _alternatives(wait: Wait) -> Iterator[AlternativeRow]:

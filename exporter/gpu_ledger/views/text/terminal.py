@@ -52,11 +52,29 @@ def _redraws(console: Console) -> bool:
 
 
 def print_json(document: object, *, one_line: bool = False) -> None:
-    encoded = msgspec.json.encode(document)
-    text = (encoded if one_line else msgspec.json.format(encoded)).decode()
-    if not text.isascii() or "\x7f" in text:  # JSON allows some control characters unescaped
-        text = re.sub(r"[^\n -~]", lambda match: json.dumps(match[0])[1:-1], text)
-    print(text, flush=True)
+    for part in [msgspec.json.encode(document)] if one_line else _indented(document):
+        text = part.decode()
+        if not text.isascii() or "\x7f" in text:  # JSON allows some control characters unescaped
+            text = re.sub(r"[^\n -~]", lambda match: json.dumps(match[0])[1:-1], text)
+        sys.stdout.write(text)
+    print(flush=True)
+
+
+def _indented(value: object, newline: bytes = b"\n") -> Iterator[bytes]:
+    """The document's lists come an entry at a time, because their text can be a hundred times their size in memory."""
+    inner = newline + b"  "
+    if value and isinstance(value, dict) and newline == b"\n":
+        for position, (key, entry) in enumerate(value.items()):
+            yield (b"," if position else b"{") + inner + msgspec.json.encode(key) + b": "
+            yield from _indented(entry, inner)
+        yield newline + b"}"
+    elif value and isinstance(value, list):
+        for position, entry in enumerate(value):
+            yield (b"," if position else b"[") + inner
+            yield from _indented(entry, inner)
+        yield newline + b"]"
+    else:
+        yield msgspec.json.format(msgspec.json.encode(value)).replace(b"\n", newline)
 
 
 @contextmanager
