@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gpu_ledger import words
 from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
 from gpu_ledger.cli.settings.settings import Settings
-from gpu_ledger.cli.usage import UsageReader, from_prometheus
+from gpu_ledger.cli.usage import TIMEOUT, UsageReader, from_prometheus
 from gpu_ledger.errors import LedgerError
 from gpu_ledger.model.cluster import Cluster
 from gpu_ledger.sources.dumps.dump import Dump
@@ -50,7 +50,8 @@ def connect(settings: Settings) -> "Client":
 def observe(
     settings: Settings, namespaces: Sequence[str], *, follow: bool = False, connected: "Client | None" = None
 ) -> Iterator[Analyse]:
-    prometheus, resources = from_prometheus(settings), settings.cluster.resources
+    store, resources = settings.prometheus.store(TIMEOUT), settings.cluster.resources
+    prometheus = from_prometheus(store, settings) if store else None
 
     def analyse(cluster: Cluster, now: float, received: Received, limits: list[str]) -> ClusterAnalysis:
         analysis = ClusterAnalysis(cluster, resources, now, settings.durations_over(received.durations))

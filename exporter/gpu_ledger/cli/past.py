@@ -1,6 +1,7 @@
 """`status --at`: the cluster as Prometheus recorded it."""
 
 import time
+from functools import partial
 
 from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
 from gpu_ledger.analysis.quotas.held_back import Reason
@@ -10,6 +11,7 @@ from gpu_ledger.errors import LedgerError, UsageError
 from gpu_ledger.sources.prometheus.exporters import NEEDED
 from gpu_ledger.sources.prometheus.past import read_past
 from gpu_ledger.sources.prometheus.sampler import Labels
+from gpu_ledger.sources.usage.prometheus import NoUsageError
 from gpu_ledger.sources.usage.series import label_values
 from gpu_ledger.views.quota_rows import HeldBackRow
 from gpu_ledger.views.text.terminal import progress
@@ -17,8 +19,7 @@ from gpu_ledger.views.times import timestamp
 
 
 def observe_past(settings: Settings, at: float) -> tuple[ClusterAnalysis, list[HeldBackRow]]:
-    store, prometheus = settings.prometheus.store(TIMEOUT), from_prometheus(settings)
-    if store is None or prometheus is None:
+    if (store := settings.prometheus.store(TIMEOUT)) is None:
         raise UsageError("--at needs --prometheus-url, because the API server keeps no history")
     if settings.query.watch or settings.cluster.dumps:
         raise UsageError("--at reads only Prometheus, so it cannot be used with --watch or --from")
@@ -26,12 +27,13 @@ def observe_past(settings: Settings, at: float) -> tuple[ClusterAnalysis, list[H
         raise UsageError(f"--at: {timestamp(at)} is in the future. A time without a zone is in UTC.")
     with progress() as report:
         report("reading usage")
-        received = UsageReader(lambda: prometheus(at, None)).read()
+        reader = UsageReader(partial(from_prometheus(store, settings), at, None))
+        received = reader.read()
         durations = settings.durations_over(received.durations)
         report("reading pods and nodes")
         past = read_past(store, at, received.usage, durations)
     if past is None:
-        why = received.limits[0] if "has no recent" not in received.limits[0] else NEEDED
+        why = NEEDED if isinstance(reader.error, NoUsageError | None) else received.limits[0]
         raise LedgerError(f"{store.prometheus.url} has no series about GPUs at {timestamp(at)}. {why}")
 
     names = {

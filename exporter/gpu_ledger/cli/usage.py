@@ -8,6 +8,7 @@ from gpu_ledger.cli.settings.settings import Settings
 from gpu_ledger.errors import LedgerError
 from gpu_ledger.model.cluster import Cluster
 from gpu_ledger.model.states import Durations
+from gpu_ledger.sources.prometheus.client import Store
 from gpu_ledger.sources.usage.document import Received
 from gpu_ledger.sources.usage.gpu_exporters import ExporterUsage
 from gpu_ledger.sources.usage.prometheus import read_idle_allowance, read_usage
@@ -19,10 +20,8 @@ UsageSource = Callable[[], Received]
 """Raises LedgerError if it cannot be read."""
 
 
-def from_prometheus(settings: Settings) -> Callable[[float | None, Cluster | None], Received] | None:
+def from_prometheus(store: Store, settings: Settings) -> Callable[[float | None, Cluster | None], Received]:
     """Reads the usage at a past time or, for None, now. The cluster's allowances say how far back to look."""
-    if (store := settings.prometheus.store(TIMEOUT)) is None:
-        return None
     exporters = ExporterUsage(settings.durations.active_window)
 
     def read(at: float | None, cluster: Cluster | None) -> Received:
@@ -44,13 +43,16 @@ class UsageReader:
     def __init__(self, source: UsageSource) -> None:
         self._source = source
         self._last, self._expires = Received(None), 0.0
+        self.error: LedgerError | None = None  # of the last reading
 
     def read(self) -> Received:
         """The usage, or why there is none. The engineer on call still gets the rest of the answer."""
         if time.monotonic() >= self._expires:
             try:
                 self._last, self._expires = self._source(), time.monotonic() + _CACHED_FOR
+                self.error = None
             except LedgerError as error:
+                self.error = error
                 self._last = Received(None, self._last.durations, [f"Usage is not known: {error}"])
                 self._expires = time.monotonic() + _FAILURE_CACHED_FOR
         return self._last

@@ -20,6 +20,7 @@ from gpu_ledger.views.text.terminal import Terminal
 
 _MAIN_EXAMPLE = "serving/triton-3"
 _OTHER_EXAMPLES = ("media/photos", "media/encoder", "research/finetune", "research/trainer", "speech/asr-v2")
+_SIZED_NAMESPACES = ("serving", "research", "nlp")
 _GUIDE = """\
 GPU Ledger is serving a simulated cluster at {url}/
 Ctrl-C stops it. In another terminal, look at:
@@ -65,10 +66,9 @@ class Narrator:
         write_status(out, Status(analysis, Filters()), shell)
         out.gap()
         if first:
-            out.paragraph("$ gpu-ledger rightsize --min-history 1h --price '*H100*=3'", "reverse")
-            sizes = answer(
-                play.history, Prices([("*H100*", 3)]), "", Margins(0.2, 3600), ("serving", "research", "nlp")
-            )
+            only = " ".join(f"-n {name}" for name in _SIZED_NAMESPACES)
+            out.paragraph(f"$ gpu-ledger rightsize {only} --min-history 1h --price '*H100*=3'", "reverse")
+            sizes = answer(play.history, Prices([("*H100*", 3)]), "", Margins(0.2, 3600), _SIZED_NAMESPACES)
             write_rightsizing(out, sizes, None)
             out.gap()
             out.paragraph("$ gpu-ledger fit --gpus 1 --pods 2", "reverse")

@@ -3,6 +3,7 @@
 from pathlib import Path
 from types import SimpleNamespace
 
+from gpu_ledger.demo.narrator import Narrator
 from gpu_ledger.demo.play import Play
 from gpu_ledger.metrics.catalogue import CATALOGUE
 from tests.rig.exporter import Metrics, run
@@ -48,3 +49,11 @@ def test_once_prints_every_metric_with_all_its_labels():
         for metric in CATALOGUE
         for name, labels in metric.series().items()
     }
+
+
+def test_the_rightsize_command_that_it_prints_has_the_filter_that_it_applies(capsys):
+    (play := Play(SimpleNamespace(time=lambda: NOW, monotonic=lambda: 0))).step()
+
+    Narrator(play).announce("http://127.0.0.1:9842")
+
+    assert "$ gpu-ledger rightsize -n serving -n research -n nlp --min-history" in capsys.readouterr().out

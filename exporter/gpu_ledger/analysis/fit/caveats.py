@@ -39,7 +39,7 @@ def doubts(submission: Submission, queued: HeldBack | None, probe: ClusterAnalys
             yield f"{words.quota(queue.name)} has no quota for {words.listing(others)}, so Kueue may not admit it."
     if submission.queue and not any(name.group == submission.queue.group for name in quotas.limits.quotas):
         yield f"Its scheduler's queues were not read, so the quota of {submission.queue.name} is not known."
-    for name, unset in {pair for pod in pods for pair in quotas.unset_by(pod)}:
+    for name, unset in dict.fromkeys(pair for pod in pods for pair in quotas.unset_by(pod)):
         yield f"{words.quota(name)} refuses a pod that does not set {unset}, unless a LimitRange gives it a default."
 
 

@@ -14,6 +14,10 @@ from gpu_ledger.sources.usage.gpu_exporters import ExporterUsage
 from gpu_ledger.sources.usage.series import Series, label_values, usage_from
 
 
+class NoUsageError(PrometheusError):
+    """Prometheus answered, and has no series from an agent or from another GPU exporter."""
+
+
 def read_idle_allowance(store: Store, at: float | None) -> float | None:
     """The cluster role's or, while its replicas disagree, the longest. None if Prometheus has none."""
     rows = store.prometheus.query(f"max({store.select(m.IDLE_ALLOWANCE.name)} >= 0)", at)
@@ -33,7 +37,7 @@ def read_usage(store: Store, at: float | None, exporters: ExporterUsage, allowan
         notes.append(f"Usage is not known on nodes without an agent: {error}")
     if not (usage.samples or usage.cards or usage.sampled):
         names = [m.POD_STATE.name, *(next(iter(exporter.utilization)) for exporter in EXPORTERS)]
-        raise PrometheusError(f"{store.prometheus.url} has no recent {', '.join(names[:-1])} or {names[-1]}. {NEEDED}")
+        raise NoUsageError(f"{store.prometheus.url} has no recent {', '.join(names[:-1])} or {names[-1]}. {NEEDED}")
     return replace(usage, notes=[*notes, *store.prometheus.warnings])
 
 

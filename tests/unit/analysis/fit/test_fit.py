@@ -1,6 +1,7 @@
 """`fit`, from a manifest and a dump to its answer."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -123,6 +124,14 @@ def test_each_kind_has_its_own_number_of_pods(fit, api, kind, spec, pods, room):
     row = fit(manifest(api, kind, "x", spec), beside=[volcano_queue("default", capability=0)])
 
     assert (row["workload_kind"], row["fits"], row["pods"], row["pods_that_fit"]) == (kind, True, pods, room)
+
+
+def test_doubts_about_quotas_always_come_in_the_same_order(fit):
+    quotas = [with_metadata(CPU_QUOTA, name=name) for name in "abcdef"]
+
+    text = fit(deployment(), beside=quotas)["text"]
+
+    assert re.findall(r"\b(\w) refuses a pod", text) == list("abcdef")
 
 
 def test_a_gang_gets_a_plan_for_all_its_pods(fit):
