@@ -181,6 +181,11 @@ def store(url, case):
     return Store(Client(url, None, None, None, None, 20), [("cluster", case)])
 
 
+def the_holder(report):
+    [pod] = [pod for pod in report.analysis.cluster.pods if pod.key == ("ml", "app")]
+    return report.analysis.holder(pod)
+
+
 def step(url, case, items, last=None, exporters=None, at=NOW):
     usage = read_usage(store(url, case), at, exporters or ExporterUsage(60), HOUR)
     return analyse_cluster(last or ClusterReport(), cluster_of(items), RESOURCES, at, 60, Durations(), usage=usage)
@@ -197,7 +202,7 @@ def test_a_holder_is_idle_only_while_every_signal_is_quiet(url, case):
     _, resources, (state, reason, minutes) = CASES[case]
     items = [node("a", resources), holder(gpus=0, requests=dict.fromkeys(resources, 1)), holder("other", gpus=0)]
 
-    [part] = step(url, case, items).analysis.holders["ml", "app"].parts
+    [part] = the_holder(step(url, case, items)).parts
 
     assert (part.assessment.state, part.assessment.reason) == (state, reason)
     assert part.seconds is None if minutes is None else minutes <= part.seconds / 60 <= minutes + 2
@@ -242,7 +247,7 @@ def test_an_agent_speaks_for_its_node_and_the_exporter_for_the_others(url):
 
 
 def test_the_cluster_roles_own_series_are_never_read_back(url):
-    assert step(url, "our own copy", [node("a", ONE), holder()]).analysis.holders["ml", "app"].state == "active"
+    assert the_holder(step(url, "our own copy", [node("a", ONE), holder()])).state == "active"
 
 
 @pytest.mark.parametrize(
@@ -288,8 +293,8 @@ def test_the_cluster_role_exports_the_activity_of_a_holder_without_an_agent(url)
 
 def test_work_between_two_readings_ends_the_remembered_idle_time(url):
     items, exporters = [node("a", ONE), holder()], ExporterUsage(60)
-    before = step(url, "one burst", items, None, exporters, NOW - 40 * MINUTE).analysis.holders["ml", "app"]
+    before = the_holder(step(url, "one burst", items, None, exporters, NOW - 40 * MINUTE))
 
-    after = step(url, "one burst", items, None, exporters).analysis.holders["ml", "app"]
+    after = the_holder(step(url, "one burst", items, None, exporters))
 
     assert (before.reclaimable, after.reclaimable, after.summary.seconds // 60) == (True, False, 19)

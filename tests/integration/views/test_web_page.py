@@ -19,9 +19,10 @@ from gpu_ledger.exporters.results import StepResult, merged
 from gpu_ledger.model.health import Health
 from gpu_ledger.model.states import State
 from gpu_ledger.views.rows import SupplyRow
-from gpu_ledger.views.status.answer import NodeStatus
+from gpu_ledger.views.status.nodes import NodeStatus
 from gpu_ledger.views.web.colours import COLOURS
-from gpu_ledger.views.web.home import MOST_ANSWERS, MOST_NODES, as_html
+from gpu_ledger.views.web.home import MOST_ANSWERS, as_html
+from gpu_ledger.views.web.nodes import MOST_NODES, Nodes
 from tests.rig.exporter import Exporter
 from tests.rig.programs import eventually
 from tests.rig.simulation import NOW
@@ -89,7 +90,7 @@ def test_a_node_has_a_table_of_its_resources(tab, programs, tmp_path):
 def test_an_unknown_figure_is_a_question_mark(tab):
     node = NodeStatus("a", "", (), [SupplyRow(NVIDIA, 4, 4, None, None)], (), ())
 
-    tab.set_content(as_html(NOW, None, [node], (), Shell()))
+    tab.set_content(as_html(NOW, None, Nodes([node]), (), Shell()))
 
     assert tab.locator("article td").all_inner_texts() == [NVIDIA, "4", "?", "?"]
 

@@ -12,6 +12,7 @@ from gpu_ledger.analysis.diagnosis.device_plugin import unadvertised_nodes
 from gpu_ledger.analysis.diagnosis.placement import UNKNOWN
 from gpu_ledger.analysis.diagnosis.reasons.own_revision import old_replicas
 from gpu_ledger.analysis.plans.plan import PlanKey
+from gpu_ledger.analysis.plans.ranked import RankedHolders
 from gpu_ledger.analysis.plans.reclaimable import Holder
 from gpu_ledger.analysis.scheduling.bitsets import Bits
 from gpu_ledger.analysis.scheduling.node_info import NodeIndex, NodeInfo
@@ -75,21 +76,17 @@ def _most_free_first(index: NodeIndex, resource: str, nodes: Bits) -> list[NodeI
     return sorted(index.select(nodes), key=lambda info: (-info.free(resource), -info.unhealthy(resource)))
 
 
-def _holders_on(analysis: ClusterAnalysis, resource: str, nodes: Bits) -> list[Holder]:
-    names = {node_info.node.name for node_info in analysis.index.select(nodes)}
-    on_nodes = (holder for holder in analysis.holders.values() if holder.pod.node in names)
-    # Under DRA a holder may share the devices, or have requested them through another DeviceClass.
-    return [holder for holder in on_nodes if resource in holder.pod.gpus or resource in holder.pod.requests]
+def _holders_on(analysis: ClusterAnalysis, resource: str, nodes: Bits) -> RankedHolders:
+    return analysis.holders.on({node_info.node.name for node_info in analysis.index.select(nodes)}, resource)
 
 
 def _nodes_that_matter(wait: Wait) -> Bits:
     index, filtered, resource = wait.group.index, wait.group.filtered, wait.resource
     advertising = index.advertising(resource)
-    choices = (
-        filtered.eligible & (advertising | index.unhealthy(resource)),
-        unadvertised_nodes(wait.group, resource),
-        filtered.eligible if wait.cause is OTHER_RESOURCE else 0,  # an allocated claim needs no advertised GPU
-        filtered.matching & advertising,
-        advertising,
+    return (
+        filtered.eligible & (advertising | index.unhealthy(resource))
+        or unadvertised_nodes(wait.group, resource)
+        or (wait.cause is OTHER_RESOURCE and filtered.eligible)  # an allocated claim needs no advertised GPU
+        or filtered.matching & advertising
+        or advertising
     )
-    return next(filter(None, choices), 0)

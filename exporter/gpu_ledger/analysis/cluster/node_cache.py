@@ -54,7 +54,13 @@ class CachedNode(Struct, frozen=True):
     resources: tuple[NodeResource, ...]
     per_unit: tuple[tuple[PerUnit, int], ...]  # each with the number of pods
     problem: PluginProblem | None
-    lasting: bool  # the entry cannot change with time alone
+    holders: tuple[Pod, ...]
+    unsettled: tuple[Pod, ...]  # with or without GPUs
+
+    @property
+    def lasting(self) -> bool:
+        """Whether the entry cannot change with time alone."""
+        return not self.unsettled
 
     def holds_for(self, node: Node | None, pods: tuple[Pod, ...]) -> bool:
         return self.lasting and self.pods == pods and (self.node_info and self.node_info.node) == node
@@ -98,7 +104,7 @@ def _analyse_node(
     slices_known: bool,
 ) -> CachedNode:
     live = [pod for pod in pods if not pod.finished]
-    unsettled = {pod.uid for pod in live if not settled(pod)}
+    unsettled = {pod.uid: pod for pod in live if not settled(pod)}
     requests = tuple(
         PodRequest(pod, name, pod.units(name), stuck(pod, name, now, durations) if pod.uid in unsettled else None)
         for pod in live
@@ -114,8 +120,9 @@ def _analyse_node(
     problem = plugin_problem(node_info, resources, now, slices_known=slices_known) if node_info else None
     amounts = tuple(_node_resources(node_info, resources)) if node_info else ()
     per_unit = tuple(Counter(_per_unit(request) for request in requests if request.pod.gpus[request.resource]).items())
+    holders, changing = tuple(pod for pod in live if pod.gpus), tuple(unsettled.values())
     return CachedNode(
-        pods, node_info, model, request_keys, requests, reserved, amounts, per_unit, problem, lasting=not unsettled
+        pods, node_info, model, request_keys, requests, reserved, amounts, per_unit, problem, holders, changing
     )
 
 

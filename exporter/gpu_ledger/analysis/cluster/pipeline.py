@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from gpu_ledger import words
 from gpu_ledger.analysis.cluster.demands import demands
+from gpu_ledger.analysis.cluster.holders import HolderIndex
 from gpu_ledger.analysis.cluster.node_cache import NodeCache, PodRequest, RequestKey
 from gpu_ledger.analysis.diagnosis.cause import Cause, Wait
 from gpu_ledger.analysis.diagnosis.causes import CAUSES, cause_of
@@ -147,10 +148,8 @@ class ClusterAnalysis:
         return {each.name: carried_labels(self.carried_keys, each.labels) for each in self.cluster.namespaces}
 
     @cached_property
-    def holders(self) -> Mapping[tuple[str, str], Holder]:
-        """By namespace and name, the most wasteful first."""
-        pods = (pod for pod in self.cluster.pods if pod.node and pod.gpus and not pod.finished)
-        return {holder.pod.key: holder for holder in sorted(map(self.holder, pods), key=lambda holder: holder.rank)}
+    def holders(self) -> HolderIndex:
+        return HolderIndex(self.cache.by_node.values(), self.usage, self.holder)
 
     @cached_property
     def holder(self) -> Callable[[Pod], Holder]:
@@ -198,10 +197,9 @@ class ClusterAnalysis:
         """Holders that will be gone soon. Otherwise, carrying out a plan would at once get other holders named."""
         grace = self.durations.terminating_grace
         for position, name in enumerate(self.node_infos):
-            if not (cached := self.cache.by_node[name]).lasting:
-                pods = {request.pod.uid: request.pod for request in cached.requests}.values()
-                if leaving := [pod for pod in pods if pod.deadline and abs(self.now - pod.deadline) <= grace]:
-                    yield position, leaving
+            pods = (pod for pod in self.cache.by_node[name].unsettled if pod.gpus)
+            if leaving := [pod for pod in pods if pod.deadline and abs(self.now - pod.deadline) <= grace]:
+                yield position, leaving
 
     def _removable(self) -> Mapping[int, list[Candidate]]:
         positions = {name: position for position, name in enumerate(self.node_infos)}

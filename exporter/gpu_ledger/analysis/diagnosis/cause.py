@@ -9,6 +9,7 @@ from gpu_ledger.analysis.diagnosis.facts import Facts
 from gpu_ledger.analysis.diagnosis.reasons.finding import Finding
 from gpu_ledger.analysis.plans.commands import Shell, Step
 from gpu_ledger.analysis.plans.plan import Plan, PlanKey
+from gpu_ledger.analysis.plans.ranked import RankedHolders
 from gpu_ledger.analysis.plans.reclaimable import Holder
 from gpu_ledger.analysis.scheduling.bitsets import Bits
 from gpu_ledger.analysis.scheduling.dra.claims import ResolvedClaims
@@ -73,7 +74,7 @@ class Explanation(Struct, frozen=True):
     wait: Wait
     certain: "Cause | None"  # while some pods cannot be read: an obstacle that does not depend on them
     nodes: Sequence[NodeInfo]  # those that the cause is about, the most free first
-    holders: Sequence[Holder]  # on eligible nodes, the most wasteful first
+    holders: RankedHolders  # on eligible nodes
     plan: Plan | None  # for the whole workload
     given_up: bool  # not every node was tried for it
     waiting_pods: int  # in the whole workload

@@ -101,7 +101,7 @@ def claim_details(explanation: Explanation) -> Iterator[str]:
         return
     if not requests or any(request.missing or request.matching == 0 for request in requests):
         return  # no other claim is in its way
-    sharing = {holder.pod.key for holder in explanation.holders if holder.pod.shared_gpus}
+    sharing = {pod.key for pod in explanation.holders.pods if pod.shared_gpus}
     groups = (pods for pods in claims.holders.values() if len(pods) > 1 and pods[0].key in sharing)
     for names in sorted({tuple(sorted(map(words.path, pods))) for pods in groups})[:_MOST_SHARED] if sharing else ():
         yield f"{words.listing(names)} share a device, which is freed only when all of these pods are gone."

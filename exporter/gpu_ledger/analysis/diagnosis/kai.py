@@ -107,7 +107,7 @@ def _tenants(explanation: Explanation) -> Iterator[str]:
     for node, pods in cards[:_MOST_CARDS]:
         held = [f"{words.path(pod)} has {_fraction(pod, node):.0%}" for pod in pods]
         yield f"Of a shared GPU on {node.name}, {words.listing(held)}."
-    if any(holder.pod.namespace in RESERVATION_NAMESPACES for holder in explanation.holders):
+    if any(pod.namespace in RESERVATION_NAMESPACES for pod in explanation.holders.pods):
         yield "A gpu-reservation pod is KAI's own. It holds a GPU for the pods that share it, so do not delete it."
 
 

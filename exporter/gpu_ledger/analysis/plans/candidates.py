@@ -32,15 +32,12 @@ class Candidate(Struct, frozen=True, eq=False):
     unseen: int  # replicas that were not read, and may be working too
     priority: int
     guarded: frozenset[tuple[DisruptionBudget, str]]
+    harm: tuple[bool, int]  # stuck before idle, and low priority before high
+    rank: tuple[object, ...]  # the holder's
 
     @property
     def pod(self) -> Pod:
         return self.holder.pod
-
-    @property
-    def harm(self) -> tuple[bool, int]:
-        """Stuck before idle, and low priority before high."""
-        return self.holder.in_service, self.priority
 
     @property
     def removable(self) -> bool:
@@ -94,7 +91,9 @@ class Candidates:
             stopped=stopped,
             working=others.working,
             unseen=unseen_replicas(pod, self._owners),
-            priority=max(own.priority, others.priority),
+            priority=(priority := max(own.priority, others.priority)),
+            harm=(holder.in_service, priority),
+            rank=holder.rank,
             guarded=others.guarded if own.guarded <= others.guarded else own.guarded | others.guarded,
         )
 

@@ -252,7 +252,7 @@ class Draft:
 
     def _cost(self, victims: Sequence[Candidate]) -> tuple[object, ...]:
         owners = {victim.family for victim in victims if not self._families[victim.family]}
-        return max(victim.harm for victim in victims), len(owners), len(victims), victims[-1].holder.rank
+        return max(victim.harm for victim in victims), len(owners), len(victims), victims[-1].rank
 
     def _take(self, victim: Candidate) -> None:
         self._stock.take(node := self._stock.node_of[victim], victim)
@@ -265,7 +265,7 @@ class Draft:
 
 
 def _most_harmful_first(victims: Iterable[Candidate]) -> list[Candidate]:
-    return sorted(victims, key=lambda victim: (victim.harm, victim.holder.rank), reverse=True)
+    return sorted(victims, key=lambda victim: (victim.harm, victim.rank), reverse=True)
 
 
 def _outranks(release: Release, priority: int) -> bool:
@@ -277,5 +277,5 @@ def _outranks(release: Release, priority: int) -> bool:
 def _release_cost(release: Release, limit: Limit, lack: float) -> tuple[object, ...]:
     """The least harm, then the queue's own holders, then borrowers, and then the smallest that is enough alone."""
     charged, amount = next(pair for pair in release.holding.charges.items() if pair[0].root is limit.root)
-    harm, rank = max(c.harm for c in release.candidates), release.candidates[0].holder.rank
+    harm, rank = max(c.harm for c in release.candidates), release.candidates[0].rank
     return harm, charged is not limit, not charged.borrowed, amount < lack, abs(amount - lack), rank

@@ -110,7 +110,7 @@ class _Planner:
                 ceilings.lower(node, self._stock.most_free(group.index, node, name))
         for node in (node for node, victims in removed.items() if victims):
             self._freed_by.setdefault(node, []).append(demand.key)
-        victims = sorted(draft.victims, key=lambda victim: victim.holder.rank)
+        victims = sorted(draft.victims, key=lambda victim: victim.rank)
         for stopped in {id(victim.stopped): victim.stopped for victim in victims}.values():
             self._stopped.update(pod.uid for pod in stopped)
         if not demand.held_back:  # a holder on another node, which a rule puts in the way

@@ -107,8 +107,7 @@ class Holder(Struct, frozen=True):
 
 def assess_holder(pod: Pod, usage: Usage | None, now: float, durations: Durations) -> Holder:
     reported = usage.samples.get((pod.namespace, pod.name, pod.node), ()) if usage else ()
-    # A sample may be of an earlier pod that had this name. Without a UID, only its time can show that.
-    samples = [s for s in reported if (s.uid == pod.uid if s.uid else s.at >= (pod.since or 0))]
+    samples = [sample for sample in reported if _is_of(sample, pod)]
     parts = tuple(part for name in sorted(pod.gpus) for part in _held_units(pod, name, samples, usage, now, durations))
     allowance = _allowance(pod, usage, durations)
     long_enough = durations.idle_allowance if allowance == math.inf else allowance
@@ -119,6 +118,26 @@ def assess_holder(pod: Pod, usage: Usage | None, now: float, durations: Duration
     protection = _protection(pod, parts, usage, allowance) if wastes_all else None
     summary = max(parts, key=lambda part: part.rank)
     return Holder(pod, parts, summary, wastes_all, protection, allowance, age(pod.since, now))
+
+
+def plain_state(pod: Pod, usage: Usage | None) -> State | None:
+    """A quick test for a settled pod: whether all its units are active, or all unknown. None if it cannot tell."""
+    for container in pod.containers:
+        if container.recorded:
+            return None
+    if not (samples := usage and usage.samples.get((pod.namespace, pod.name, pod.node))):
+        return State.UNKNOWN
+    units = 0.0
+    for sample in samples:
+        if sample.state is not State.ACTIVE or sample.resource not in pod.gpus or not _is_of(sample, pod):
+            return None
+        units += sample.units
+    return State.ACTIVE if units == sum(pod.gpus.values()) else None
+
+
+def _is_of(sample: UsageSample, pod: Pod) -> bool:
+    """A sample may be of an earlier pod that had this name. Without a UID, only its time can show that."""
+    return sample.uid == pod.uid if sample.uid else sample.at >= (pod.since or 0)
 
 
 def may_be_overdue(pod: Pod, usage: Usage, durations: Durations) -> bool:

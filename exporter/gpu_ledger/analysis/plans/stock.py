@@ -35,7 +35,7 @@ class Stock:
                 self.room.remove(node, pod)
         self.families = {candidate.family for on_node in candidates.values() for candidate in on_node}
         self._candidates = {
-            node: sorted(on_node, key=lambda candidate: (candidate.harm, candidate.holder.rank))
+            node: sorted(on_node, key=lambda candidate: (candidate.harm, candidate.rank))
             for node, on_node in candidates.items()
         }
         self._priorities = sorted({candidate.priority for on_node in candidates.values() for candidate in on_node})

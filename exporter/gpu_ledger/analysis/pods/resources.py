@@ -71,6 +71,7 @@ class GpuResources:
         return GpuResources((*self._extra, *added), self._ignored, self._unmeasured) if added else self
 
 
+@lru_cache(maxsize=1024)
 def vendor_of(resource: str) -> str:
     """One of VENDORS, or else the name's domain."""
     domain = resource.partition("/")[0]

@@ -7,7 +7,8 @@ import msgspec
 
 from gpu_ledger.analysis.cluster.explainer import Explainer
 from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
-from gpu_ledger.analysis.diagnosis.cause import Explanation
+from gpu_ledger.analysis.diagnosis.cause import Explanation, Wait
+from gpu_ledger.analysis.diagnosis.reasons.own_revision import OWN_REVISION
 from gpu_ledger.analysis.plans.commands import Shell
 from gpu_ledger.analysis.plans.plan import PlanKey
 from gpu_ledger.analysis.scheduling.dra.evidence import claim_evidence
@@ -26,8 +27,8 @@ class Answers:
         """`limit` bounds each list of holders. With any limit, only the first few nodes are given."""
         self._analysis, self._shell, self._limit = analysis, shell, limit
         self.basis, self.reason = basis(analysis), analysis.wait_reason
-        explainer = Explainer(analysis)
-        self.waiting = [explainer.explain(wait) for wait in subject.waits]
+        self.waits, explainer = subject.waits, Explainer(analysis)
+        self.explain = explainer.explain
         self._protections, self._rows = Protections(analysis), SharedRows()
         self.rejected = [(each, rejected_answer(each, analysis, shell)) for each in subject.rejected]
         self.held_back = entries(subject.held_back, analysis)
@@ -38,7 +39,7 @@ class Answers:
     def document(self) -> dict[str, Any]:
         """What `-o json` prints. It has an entry for each pod."""
         now = self._analysis.now
-        answers = [(explanation, self.answer(explanation)) for explanation in self.waiting]
+        answers = [(explanation, self.answer(explanation)) for explanation in map(self.explain, self.waits)]
         held_back = [(entry, self.quotas.answer(entry.parts[0])) for entry in self.held_back]
         by_queue = dict(pair for entry, answer in held_back for pair in _for_its_pods(entry, answer))
         waiting = [
@@ -72,9 +73,12 @@ class Answers:
             **msgspec.structs.asdict(self.basis),
         }
 
-    def is_held_back(self, explanation: Explanation) -> bool:
+    def is_held_back(self, wait: Wait) -> bool:
         """Such a wait has its answer among `held_back`."""
-        return explanation.wait.pod.uid in self._analysis.held_back_by_pod
+        return wait.pod.uid in self._analysis.held_back_by_pod
+
+    def has_remedy(self, wait: Wait) -> bool:
+        return wait.key in self._analysis.plans or self._analysis.wait_reason(wait) == OWN_REVISION
 
     def has_plan(self, entry: Entry) -> bool:
         return entry.parts[0].key in self._analysis.plans
@@ -85,7 +89,7 @@ class Answers:
         workloads: dict[PlanKey, WorkloadAnswer] = {}
         # Where a workload's pods wait for different reasons, the one that the plan is about comes first.
         for explanation, answer in sorted(answers, key=lambda pair: not _planned(pair[0])):
-            if (key := explanation.wait.key) not in workloads and not self.is_held_back(explanation):
+            if (key := explanation.wait.key) not in workloads and not self.is_held_back(explanation.wait):
                 workloads[key] = WorkloadAnswer(
                     key[0],
                     *key[1],

@@ -127,7 +127,7 @@ def not_started_answer(stalled: NotStarted, analysis: ClusterAnalysis, shell: Sh
 
 
 def pod_answer(pod: Pod, analysis: ClusterAnalysis, protections: Protections, shell: Shell) -> PodAnswer:
-    holder = analysis.holders.get(pod.key)
+    holder = analysis.holder(pod) if pod.node and pod.gpus and not pod.finished else None
     peer = next((wait for wait in analysis.waits if same_workload(wait.pod, pod)), None)
     protected = protections.of(holder, peer) if holder else None
     reclaimable = holder is not None and holder.reclaimable and not protected

@@ -105,7 +105,7 @@ class Protections:
 
     @cached_property
     def _guarded(self) -> Counter[DisruptionBudget]:
-        reclaimable = (holder for holder in self._analysis.holders.values() if holder.reclaimable)
+        reclaimable = (holder for holder in self._analysis.holders.notable if holder.reclaimable)
         guarded = {entry for holder in reclaimable for entry in self._analysis.candidates.of(holder).guarded}
         return Counter(budget for budget, _ in guarded)
 

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,7 +12,6 @@ from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
 from gpu_ledger.analysis.diagnosis.cause import Wait
 from gpu_ledger.analysis.diagnosis.reasons.not_started import NotStarted, not_created, not_started
 from gpu_ledger.analysis.pods.resources import uncounted
-from gpu_ledger.analysis.pods.status import settled
 from gpu_ledger.analysis.quotas.held_back import HeldBack
 from gpu_ledger.analysis.scheduling.admission import Rejections, rejections
 from gpu_ledger.errors import LedgerError
@@ -70,10 +70,12 @@ def _of_pods(analysis: ClusterAnalysis, wanted: Callable[[Pod], bool], held_back
 
 def _not_waiting(analysis: ClusterAnalysis, wanted: Callable[[Pod], bool]) -> tuple[list[NotStarted], list[Pod]]:
     """The GPU pods that cannot start, and one pod of each workload that waits for a resource that we do not count."""
+    unsettled = (pod for cached in analysis.cache.by_node.values() for pod in cached.unsettled)
+    unbound = (pod for pod in analysis.cluster.pods if not pod.node and pod.containers and not pod.finished)
     pods = [
-        pod for pod in analysis.cluster.pods if pod.containers and not (pod.finished or pod.terminating) and wanted(pod)
+        pod for pod in chain(sorted(unsettled, key=lambda pod: pod.key), unbound) if not pod.terminating and wanted(pod)
     ]
-    bound = (pod for pod in pods if pod.node and (pod.gpus or pod.share) and not settled(pod))
+    bound = (pod for pod in pods if pod.node and (pod.gpus or pod.share))
     stalled = [
         *not_started(bound, analysis.facts),
         *(each for each in not_created(analysis.facts) if wanted(each.pods[0])),

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from gpu_ledger import words
-from gpu_ledger.analysis.diagnosis.cause import Explanation, Wait
+from gpu_ledger.analysis.diagnosis.cause import Wait
 from gpu_ledger.analysis.plans.commands import Step
 from gpu_ledger.model.states import State
 from gpu_ledger.views.explain.answers import Answers
@@ -29,23 +29,23 @@ from gpu_ledger.views.text.writer import Row, Writer
 def write_explanation(out: Writer, answers: Answers, most: int | None, most_listed: int | None = None) -> None:
     """`most` bounds the number of answers of each sort, and `most_listed` the table of waiting workloads."""
     # Those that someone can act on now come first.
-    waiting = sorted(answers.waiting, key=lambda explanation: not (explanation.plan or explanation.old_replicas))
-    waiting = _each_gang_once([explanation for explanation in waiting if not answers.is_held_back(explanation)])
+    waiting = sorted(answers.waits, key=lambda wait: not answers.has_remedy(wait))
+    waiting = _each_gang_once([wait for wait in waiting if not answers.is_held_back(wait)])
     held_back = sorted(answers.held_back, key=lambda entry: not answers.has_plan(entry))
     if not (waiting or answers.rejected or held_back or answers.not_started or answers.others):
         pods_meant = "No pod" if answers.basis.complete else "Of the pods that you can list, none"
         out.paragraph(f"{pods_meant} is waiting for a GPU.")
     several = len(waiting) + len(held_back) > 1
     if waiting and several:
-        pods = len({pod.key for explanation in waiting for pod in explanation.wait.pods})
+        pods = len({pod.key for wait in waiting for pod in wait.pods})
         out.paragraph(f"{words.count(pods, 'pod')} {'is' if pods == 1 else 'are'} waiting for GPUs.", "bold")
-        waiting_table(out, [explanation.wait for explanation in waiting[:most_listed]], answers.reason)
+        waiting_table(out, waiting[:most_listed], answers.reason)
     if held_back and several:
         out.gap()
         out.paragraph(f"Quotas or queues hold back {words.count(len(held_back), 'workload')}.", "bold")
         held_back_table(out, [entry.row for entry in held_back[:most_listed]])
-    for explanation in waiting[:most]:
-        _write_wait(out, explanation.wait, answers.answer(explanation), answers)
+    for wait in waiting[:most]:
+        _write_wait(out, wait, answers.answer(answers.explain(wait)), answers)
     _left_out(out, len(waiting), most, "answer")
     for row, parts in held_back[:most]:
         _write_held_back(out, row, answers.quotas.answer(parts[0]), answers)
@@ -72,15 +72,12 @@ def write_explanation(out: Writer, answers: Answers, most: int | None, most_list
     write_limits(out, answers.basis)
 
 
-def _each_gang_once(waiting: Sequence[Explanation]) -> list[Explanation]:
+def _each_gang_once(waits: Sequence[Wait]) -> list[Wait]:
     """A gang scheduler gives each pod a different message, but the pods have one answer."""
-    merged: dict[object, Explanation] = {}
-    for explanation in waiting:
-        wait = explanation.wait
+    merged: dict[object, Wait] = {}
+    for wait in waits:
         key = (wait.key, wait.cause, wait.resource, wait.units) if wait.gang else id(wait)
-        if first := merged.get(key):
-            explanation = replace(first, wait=replace(first.wait, pods=(*first.wait.pods, *wait.pods)))
-        merged[key] = explanation
+        merged[key] = replace(first, pods=(*first.pods, *wait.pods)) if (first := merged.get(key)) else wait
     return list(merged.values())
 
 

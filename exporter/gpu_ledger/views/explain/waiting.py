@@ -1,6 +1,7 @@
 """The answer for a workload that waits."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, TypeVar, cast
 
 from msgspec import Struct
@@ -130,7 +131,7 @@ def wait_answer(
     wait, complete = explanation.wait, explanation.complete
     # A holder that the summary names is never cut from the list.
     planned = explanation.plan.holders if explanation.plan else ()
-    holders = {h.pod.key: h for h in (*explanation.holders[:limit], *planned, *explanation.old_replicas[:1])}
+    holders = {h.pod.key: h for h in (*islice(explanation.holders, limit), *planned, *explanation.old_replicas[:1])}
     protected = protections.among(holders.values(), wait)
     with_others = (holders[key] for key, row in protected.items() if row.reason is Protection.OTHER_PODS)
     tied = [holder.pod for holder in with_others if not holder.in_service]
@@ -199,7 +200,7 @@ def _next_steps(explanation: Explanation, tied: Sequence[Pod], analysis: Cluster
     if tied and explanation.complete and wait.removal_helps:
         steps.append(fix_step(tied, "which cannot be removed without other pods", shell))
     may_help = wait.group.by_extender and not wait.removal_helps and wait.cause.name in ("exhausted", "fragmented")
-    if may_help and (stuck := [holder.pod for holder in explanation.holders if holder.reclaimable and not holder.idle]):
+    if may_help and (stuck := [h.pod for h in explanation.holders.notable if h.reclaimable and not h.idle]):
         steps.append(fix_step(stuck, "which may free enough", shell))
     return [*steps, explanation.obstacle.next_step(explanation, shell)]
 

@@ -72,7 +72,11 @@ class Fit:
 
     def _verdict(self, outcome: Outcome) -> Verdict:
         answers, submission, starts = self.answers, outcome.submission, sum(outcome.nodes.values())
-        own = [each for each in answers.waiting if each.wait.key == outcome.key and not answers.is_held_back(each)]
+        own = [
+            answers.explain(wait)
+            for wait in answers.waits
+            if wait.key == outcome.key and not answers.is_held_back(wait)
+        ]
         own.sort(key=lambda each: not each.plan)
         # Where the cause is unknown, the doubts say why.
         waits = [answers.answer(each) for each in own if each.obstacle.name != UNKNOWN.name][:1]

@@ -7,7 +7,8 @@ from gpu_ledger import words
 from gpu_ledger.analysis.cluster.free_gpus import Stranding
 from gpu_ledger.analysis.plans.commands import Shell
 from gpu_ledger.model.states import State
-from gpu_ledger.views.status.answer import NOT_LISTED, Filters, GpuRow, NodeStatus, Status
+from gpu_ledger.views.status.answer import Filters, Status
+from gpu_ledger.views.status.nodes import NOT_LISTED, GpuRow, NodeStatus
 from gpu_ledger.views.text.layout import TerminalWriter
 from gpu_ledger.views.text.tables import USAGE_NEEDED, held_back_table, quota_table, waiting_table, write_limits
 from gpu_ledger.views.text.writer import Heading, Row

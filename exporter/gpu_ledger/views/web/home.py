@@ -1,6 +1,6 @@
 """The web page that an exporter serves at /. Its markup is in templates/home.html."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpu_ledger import words
@@ -13,16 +13,16 @@ from gpu_ledger.views.explain import subject
 from gpu_ledger.views.explain.answers import Answers
 from gpu_ledger.views.explain.text import write_explanation
 from gpu_ledger.views.quota_rows import quota_row
-from gpu_ledger.views.status.answer import GpuRow, NodeStatus
+from gpu_ledger.views.status.nodes import GpuRow, NodeStatus
 from gpu_ledger.views.text.tables import quota_table
 from gpu_ledger.views.times import timestamp
+from gpu_ledger.views.web.nodes import MOST_NODES, Nodes
 from gpu_ledger.views.web.render import render
 from gpu_ledger.views.web.writer import Block, BlockWriter
 
 Sources = Sequence[tuple[str, Health]]
 """The health of each source, with its node's name. The name is empty for the cluster role."""
 
-MOST_NODES = 60
 MOST_ROWS = 64  # for each node
 MOST_ANSWERS = 10
 MOST_AGENTS_DOWN = 10
@@ -44,7 +44,7 @@ class _GpuLine(NamedTuple):
 def as_html(
     now: float,
     analysis: ClusterAnalysis | None,
-    nodes: Sequence[NodeStatus],
+    nodes: Nodes,
     sources: Sources,
     shell: Shell,
     usage_sources: Sources = (),
@@ -59,8 +59,8 @@ def as_html(
         cluster_known=analysis is not None,
         usage_missing=analysis is not None and analysis.usage is None,
         agents_only=all(node for node, _ in sources),
-        nodes=[(node, _gpu_lines(node)) for node in nodes[:MOST_NODES]],
-        more_nodes=len(nodes[MOST_NODES:]),
+        nodes=[(node, _gpu_lines(node)) for node in nodes.shown],
+        more_nodes=nodes.more,
         most_rows=MOST_ROWS,
         explanation=_explanation(analysis, shell) if analysis else (),
         quotas=_quotas(analysis) if analysis else (),
@@ -68,18 +68,15 @@ def as_html(
     )
 
 
-def _headlines(analysis: ClusterAnalysis | None, nodes: Sequence[NodeStatus], sources: Sources) -> list[_Headline]:
-    def pods(rows: Iterable[GpuRow]) -> int | None:
-        return len({(row.namespace, row.pod) for row in rows if row.pod}) if analysis or nodes else None
-
-    rows = [row for node in nodes for row in node.gpus]
+def _headlines(analysis: ClusterAnalysis | None, nodes: Nodes, sources: Sources) -> list[_Headline]:
+    known = analysis or nodes.shown
     waiting = len({pod.key for wait in analysis.waits for pod in wait.pods}) if analysis else None
     held_back = len({work.key for work in analysis.held_back}) if analysis else 0
     return [
         _Headline("waiting", waiting, "pod", "waiting"),
         *[_Headline("waiting", held_back, "workload", "held back by quota")] * bool(held_back),
-        _Headline("nodes", pods(row for row in rows if row.wasting), "pod", "wasting GPUs"),
-        _Headline("nodes", pods(row for row in rows if row.state is State.UNKNOWN), "pod", "with unknown usage"),
+        _Headline("nodes", nodes.wasting_pods if known else None, "pod", "wasting GPUs"),
+        _Headline("nodes", nodes.unknown_pods if known else None, "pod", "with unknown usage"),
         _Headline("sources", sum(not health.up for _, health in sources), "source", "down"),
     ]
 

@@ -1,7 +1,8 @@
-"""What the web page shows of each node."""
+"""Which nodes the web page shows, and what it shows of each."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,28 +11,64 @@ from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
 from gpu_ledger.analysis.node.findings import findings
 from gpu_ledger.analysis.node.step import NodeReport
 from gpu_ledger.model.states import IDLE, State
-from gpu_ledger.views.status.answer import Filters, GpuRow, NodeStatus, Status
+from gpu_ledger.views.status.nodes import GpuRow, NodeStatus, node_status, nodes_with_gpus
+
+MOST_NODES = 60
 
 
-def nodes_of(analysis: ClusterAnalysis | None, agents: Mapping[str, NodeReport]) -> list[NodeStatus]:
-    """The nodes in plans come first, then any with waste or faults. An agent's data overrides the cluster role's."""
-    nodes = {node.node: node for node in Status(analysis, Filters()).nodes} if analysis else {}
-    for name, report in agents.items():
-        nodes[name] = replace(
-            nodes.get(name) or NodeStatus(name, "", (), (), (), ()),
-            model=", ".join(dict.fromkeys(card.model for card in report.inventory.cards.values())),
-            gpus=[*_held(report), *_unheld(report)],
-            findings=list(findings(report.reconciliation.faults, report.reconciliation.unreserved_users)),
-        )
-    planned = [holder.pod.node for plan in analysis.plans.values() for holder in plan.holders] if analysis else []
-    places = {name: place for place, name in enumerate(dict.fromkeys(planned))}
-    return sorted(nodes.values(), key=lambda node: (places.get(node.node, len(places)), _worst_first(node)))
+class Nodes(NamedTuple):
+    """The numbers of pods are for all nodes."""
+
+    shown: Sequence[NodeStatus] = ()
+    more: int = 0
+    wasting_pods: int = 0
+    unknown_pods: int = 0
 
 
-def _worst_first(node: NodeStatus) -> tuple[object, ...]:
-    wasting = [row for row in node.gpus if row.wasting]
-    full = all(supply.free == 0 for supply in node.resources)
-    return not (wasting and full), -sum(row.gpus or row.units for row in wasting), not node.findings, node.node
+def nodes_of(analysis: ClusterAnalysis | None, agents: Mapping[str, NodeReport]) -> Nodes:
+    """An agent's data overrides the cluster role's."""
+    local = {name: _from_agent(name, report, analysis) for name, report in agents.items()}
+    rows = [(name, row) for name, node in local.items() for row in node.gpus if row.pod]
+    waste = [(name, (row.namespace, row.pod), row.gpus or row.units) for name, row in rows if row.wasting]
+    unknown = len({(row.namespace, row.pod) for _, row in rows if row.state is State.UNKNOWN})
+    if analysis:
+        parts = ((h.pod, part) for h in analysis.holders.notable if h.pod.node not in local for part in h.parts)
+        waste += [(pod.node, pod.key, part.gpus or part.units) for pod, part in parts if part.assessment.wasting]
+        unknown += sum(pod.node not in local for pod in analysis.holders.partly_unknown)
+    wasted: defaultdict[str, float] = defaultdict(float)
+    for name, _, gpus in waste:
+        wasted[name] += gpus
+    names = _worst_first(analysis, local, wasted)
+    shown = [
+        local[name] if name in local or not analysis else node_status(name, analysis) for name in names[:MOST_NODES]
+    ]
+    return Nodes(shown, len(names[MOST_NODES:]), len({pod for _, pod, _ in waste}), unknown)
+
+
+def _worst_first(
+    analysis: ClusterAnalysis | None, local: Mapping[str, NodeStatus], wasted: Mapping[str, float]
+) -> list[str]:
+    """The nodes in plans, then full nodes with waste, any others with waste, and those with faults."""
+    names, faulty, full, planned = {*local}, {name for name, node in local.items() if node.findings}, {*wasted}, []
+    if analysis:
+        names.update(nodes_with_gpus(analysis))
+        for found in (analysis.usage.faults, analysis.usage.unreserved_users) if analysis.usage else ():
+            faulty.update(name for name, own in found.items() if own and name not in local)
+        cached = ((name, analysis.cache.by_node[name]) for name in wasted if name in analysis.cache.by_node)
+        full -= {name for name, own in cached if any(each.requested < each.allocatable for each in own.resources)}
+        planned = [holder.pod.node for plan in analysis.plans.values() for holder in plan.holders]
+    ranked = sorted(names, key=lambda name: (name not in full, -wasted.get(name, 0), name not in faulty, name))
+    return list(dict.fromkeys((*planned, *ranked)))
+
+
+def _from_agent(name: str, report: NodeReport, analysis: ClusterAnalysis | None) -> NodeStatus:
+    known = analysis and name in analysis.cache.by_node and node_status(name, analysis)
+    return replace(
+        known or NodeStatus(name, "", (), (), (), ()),
+        model=", ".join(dict.fromkeys(card.model for card in report.inventory.cards.values())),
+        gpus=[*_held(report), *_unheld(report)],
+        findings=list(findings(report.reconciliation.faults, report.reconciliation.unreserved_users)),
+    )
 
 
 def _held(report: NodeReport) -> Iterator[GpuRow]:

@@ -331,5 +331,8 @@ def test_any_claims_and_pods_get_an_answer_and_no_device_counts_twice(wanted, us
     held = sum(cluster_metrics(*items).by("pod_requested_units", "pod", node="a").values())
     assert held == pytest.approx(len(taken), abs=1e-4)
     assert not any(
-        holder.pod.shared_gpus for answer in answers.waiting if answer.plan for holder in answer.plan.holders
+        holder.pod.shared_gpus
+        for answer in map(answers.explain, answers.waits)
+        if answer.plan
+        for holder in answer.plan.holders
     )
