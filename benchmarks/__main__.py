@@ -12,7 +12,10 @@ if __name__ == "__main__":
     if set(sys.argv[1:]) - PARTS.keys():
         sys.exit(f"The choices are {', '.join(PARTS)}.")
     collect_garbage_rarely()
+    missed = 0
     for name in sys.argv[1:] or list(PARTS)[:-1]:  # the soak is run only by name
         print(f"{name}: {str(PARTS[name].__doc__).splitlines()[0]}", flush=True)
         for figure in PARTS[name].measure():
             print(figure, flush=True)
+            missed += figure.missed
+    sys.exit(f"Targets missed: {missed}." if missed else 0)

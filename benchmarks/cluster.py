@@ -2,6 +2,7 @@
 
 import json
 import re
+import statistics
 import subprocess
 import sys
 import time
@@ -22,28 +23,30 @@ def measure() -> Iterator[Figure]:
         if one.unit in ("s", "MiB", "cores"):
             yield Figure(f"Growth from 500 nodes: {one.what.partition(': ')[2]}", ten.value / one.value, "times", 12)
     yield from _at(5000, tls=True)
-    yield from _at(5000, queues=True)
+    yield from _at(5000, "everything")
+    yield from _at(5000, "DRA")
 
 
-def _at(nodes: int, *, tls: bool = False, queues: bool = False) -> Iterator[Figure]:
+def _at(nodes: int, shape: str = "plain", *, tls: bool = False) -> Iterator[Figure]:
     with ExitStack() as stack:
         programs = stack.enter_context(workplace())
         folder = programs.folder
         certificate(folder)
-        command = [sys.executable, "-m", "benchmarks.replay", str(nodes), str(int(queues)), *[folder] * tls]
+        command = [sys.executable, "-m", "benchmarks.replay", str(nodes), shape, *[folder] * tls]
         replay = stack.enter_context(
             subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         )
         assert replay.stdout
         kubeconfig = _kubeconfig(folder, int(replay.stdout.readline()))
         role = Measured(programs, *PYTHON, "cluster", kubeconfig, tls=folder if tls else None)
-        pid, size = role.process.pid, f"{nodes} nodes{', TLS' * tls}{', queues' * queues}"
+        pid, size = role.process.pid, f"{nodes} nodes, {shape}{', TLS' * tls}"
         yield Figure(f"{size}: first sync", role.first_sync, "s")
         deadline = time.monotonic() + 240
         while _agents_up(role) < nodes and time.monotonic() < deadline:
             time.sleep(2)
         yield Figure(f"{size}: series", role.get().count(b"\ngpuledger_"), "")
-        if queues:
+        yield Figure(f"{size}: plans", role.get().count(b"\ngpuledger_workload_blocked_seconds"), "")
+        if shape == "everything":
             held_back = role.get().count(b"\ngpuledger_workload_held_back_seconds")
             yield Figure(f"{size}: workloads that are held back", held_back, "")
 
@@ -58,10 +61,17 @@ def _at(nodes: int, *, tls: bool = False, queues: bool = False) -> Iterator[Figu
             time.sleep(1)
         time.sleep(5)
         yield Figure(f"{size}: peak memory, with churn and a new list", memory(pid, "VmHWM"), "MiB", 350)
-        yield Figure(f"{size}: rendering the web page", median_seconds(lambda: role.get("/"), 1), "s")
+        yield Figure(f"{size}: rendering the web page", statistics.median(_page_seconds(role)), "s", 0.3)
         yield Figure(f"{size}: peak memory, with the web page too", memory(pid, "VmHWM"), "MiB", 350)
         yield Figure(f"{size}: serving usage to `explain`", median_seconds(lambda: role.get("/usage"), 1), "s")
         yield Figure(f"{size}: peak memory, with that too", memory(pid, "VmHWM"), "MiB", 350)
+
+
+def _page_seconds(role: Measured) -> Iterator[float]:
+    """The pauses are long enough that each page is drawn anew, from another step."""
+    for _ in range(5):
+        yield (seconds := median_seconds(lambda: role.get("/"), 1))
+        time.sleep(4 + 10 * seconds)
 
 
 def _agents_up(role: Measured) -> int:

@@ -33,8 +33,12 @@ class Figure(NamedTuple):
     unit: str
     most: float | None = None  # its target
 
+    @property
+    def missed(self) -> bool:
+        return self.most is not None and not self.value <= self.most
+
     def __str__(self) -> str:
-        verdict = "" if self.most is None else f"{'met' if self.value <= self.most else 'MISSED'}: {self.most:g}"
+        verdict = "" if self.most is None else f"{'MISSED' if self.missed else 'met'}: {self.most:g}"
         return f"  {self.what:<66}{self.value:>10.4g} {self.unit:<8}{verdict}".rstrip()
 
 

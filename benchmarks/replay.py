@@ -1,6 +1,6 @@
 """An API server's lists and watches for a made-up cluster, on loopback. It ends with its standard input.
 
-Usage: python -m benchmarks.replay NODES QUEUES [TLS_FOLDER]. QUEUES is 0 or 1. The folder has the agents' certificate.
+Usage: python -m benchmarks.replay NODES SHAPE [TLS_FOLDER]. The folder has the agents' certificate.
 It prints its port, and takes lines: `churn CHANGES_A_SECOND` and `expire`.
 """
 
@@ -11,6 +11,7 @@ import random
 import sys
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
@@ -18,7 +19,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
-from benchmarks import large_cluster, large_queues
+from benchmarks import large_cluster
+from benchmarks.large_shapes import SHAPES, Plain
 from benchmarks.stand_in_agents import Agents
 from gpu_ledger.demo import objects
 from gpu_ledger.demo.objects import NVIDIA, Object
@@ -41,18 +43,18 @@ def _pages(items: Iterable[Object]) -> list[bytes]:
 
 
 class _Server(ThreadingHTTPServer):
-    def __init__(self, nodes: int, queues: int, tls_folder: str = "") -> None:
+    def __init__(self, shape: Plain, tls_folder: str = "") -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.lists = {"nodes": _pages(map(large_cluster.node, range(nodes))), "pods": _pages(large_cluster.pods(nodes))}
+        nodes, pods = shape.nodes, map(shape.changed, large_cluster.pods(shape.nodes))
+        self.lists = {"nodes": _pages(map(shape.node, range(nodes))), "pods": _pages(pods)}
         self.lists |= dict.fromkeys(("events", "namespaces"), _pages(()))
-        if queues:
-            self.lists |= {kind: _pages(items) for kind, items in large_queues.lists(nodes).items()}
-            self.lists |= {group: [_DISCOVERY] for group in ("apps", "kueue.x-k8s.io")}
+        self.lists |= {kind: _pages(items) for kind, items in shape.other_lists().items()}
+        self.lists |= {group: [_DISCOVERY] for group in shape.groups}
         self._generations: dict[int, int] = {}
-        self.agents = Agents(nodes, self._generations, tls_folder)
+        self.agents = Agents(nodes, shape.resource, self._generations, tls_folder)
         self.lists["agents"] = _pages(map(self.agents.pod, range(nodes)))
-        self.events: queue.Queue[bytes] = queue.Queue()
-        self.rate, self._nodes = 0, nodes
+        self.events = {kind: queue.Queue[bytes]() for kind in ("pods", "resourceclaims")}
+        self.rate, self._nodes, self._shape = 0, nodes, shape
         self.expiring = threading.Event()
 
     def churn(self) -> None:
@@ -62,20 +64,24 @@ class _Server(ThreadingHTTPServer):
             time.sleep(max(tick - time.monotonic(), 0))
             if self.expiring.is_set():  # in this thread, so that no earlier change can follow it
                 self.expiring.clear()
-                self.events.put(_EXPIRED)
-            changes = []
+                self.events["pods"].put(_EXPIRED)
+            changes: defaultdict[str, list[tuple[str, Object]]] = defaultdict(list)
             for _ in range(round(self.rate * _TICK / 2)):
                 number = chance.randrange(self._nodes * large_cluster.PODS_A_NODE)
-                generations[number] = generation = generations.get(number, 0) + 1
-                changes.append(("DELETED", large_cluster.pod(number, self._nodes, generation - 1)))
-                changes.append(("ADDED", large_cluster.pod(number, self._nodes, generation)))
+                generations[number] = generations.get(number, 0) + 1
+                for change, generation in (("DELETED", generations[number] - 1), ("ADDED", generations[number])):
+                    pod = large_cluster.pod(number, self._nodes, generation)
+                    if claim := self._shape.claim(pod, number):
+                        changes["resourceclaims"].append((change, claim))
+                    changes["pods"].append((change, self._shape.changed(pod)))
             if changes:
-                changes += [("DELETED", probe)] if probe else []
+                changes["pods"] += [("DELETED", probe)] if probe else []
                 probe = objects.pod(f"probe/sent-{time.time():.2f}", {NVIDIA: 1}, time.time(), deployment="probe")
-                changes.append(("ADDED", probe))
-                for _, pod in changes:
-                    pod["metadata"]["resourceVersion"] = "2"
-                self.events.put(msgspec.json.Encoder().encode_lines([{"type": t, "object": o} for t, o in changes]))
+                changes["pods"].append(("ADDED", probe))
+            for kind, own in changes.items():
+                for _, item in own:
+                    item["metadata"]["resourceVersion"] = "2"
+                self.events[kind].put(msgspec.json.Encoder().encode_lines([{"type": t, "object": o} for t, o in own]))
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """Readers hang up."""
@@ -93,7 +99,7 @@ class _Handler(BaseHTTPRequestHandler):
         if kind not in self.server.lists:
             self.send_error(404)
         elif "watch" in query:
-            self._watch(self.server.events if kind == "pods" else queue.Queue(), int(query["timeoutSeconds"]))
+            self._watch(self.server.events.get(kind) or queue.Queue(), int(query["timeoutSeconds"]))
         else:
             page = self.server.lists[kind][int(query.get("continue", 0))]
             self._begin({"Content-Encoding": "gzip", "Content-Length": str(len(page))})
@@ -121,7 +127,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
-    server = _Server(int(sys.argv[1]), int(sys.argv[2]), *sys.argv[3:])
+    server = _Server(SHAPES[sys.argv[2]](int(sys.argv[1])), *sys.argv[3:])
     for task in (server.serve_forever, server.agents.serve_forever, server.churn):
         threading.Thread(target=task, daemon=True).start()
     print(server.server_port, flush=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks import large_cluster
 from gpu_ledger.demo import objects
-from gpu_ledger.demo.objects import NVIDIA, Object
+from gpu_ledger.demo.objects import Object
 from gpu_ledger.model.states import State
 from gpu_ledger.model.usage import CardUsage, Usage, UsageSample
 from gpu_ledger.sources.usage import document
@@ -19,10 +19,10 @@ _GIB = 2**30
 class Agents(ThreadingHTTPServer):
     request_queue_size = 1024
 
-    def __init__(self, nodes: int, generations: Mapping[int, int], tls_folder: str = "") -> None:
+    def __init__(self, nodes: int, resource: str, generations: Mapping[int, int], tls_folder: str = "") -> None:
         """`generations` says which pods have been replaced."""
         super().__init__(("127.0.0.1", 0), _Handler)
-        self._nodes, self._generations = nodes, generations
+        self._nodes, self._resource, self._generations = nodes, resource, generations
         if tls_folder:
             tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             tls.load_cert_chain(f"{tls_folder}/tls.crt", f"{tls_folder}/tls.key")
@@ -41,10 +41,12 @@ class Agents(ThreadingHTTPServer):
             idle = (place // 20 + slot) % 10 == 0
             state, seconds, load = (State.IDLE_LOADED, 2 * 3600 + now % 600, 0.0) if idle else (State.ACTIVE, 0, 0.83)
             samples[metadata["namespace"], metadata["name"], node] = [
-                UsageSample("main", NVIDIA, gpu, now, state, "", 1, seconds, load, 20 * _GIB, "", 1, metadata["uid"])
+                UsageSample(
+                    "main", self._resource, gpu, now, state, "", 1, seconds, load, 20 * _GIB, "", 1, metadata["uid"]
+                )
             ]
             cards.append(CardUsage(gpu, "NVIDIA H100", utilization=load, memory_used=21 * _GIB, memory_total=80 * _GIB))
-        return Usage(samples, {node: cards}, healthy={(node, NVIDIA): large_cluster.GPUS})
+        return Usage(samples, {node: cards}, healthy={(node, self._resource): large_cluster.GPUS})
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """Readers hang up."""

@@ -1,5 +1,6 @@
 """A real etcd, API server, scheduler and controller manager. There is no kubelet: tests write nodes and statuses."""
 
+import http.client
 import json
 import secrets
 import ssl
@@ -149,6 +150,8 @@ class ControlPlane:
                 return json.load(response)
         except urllib.error.HTTPError as error:
             raise AssertionError(f"{method} {path}: {error.read().decode()}") from None
+        except (http.client.HTTPException, json.JSONDecodeError) as error:
+            raise ConnectionError(f"{method} {path}: the reply was cut off: {error!r}") from None
 
     def namespace(self, name):
         if name not in self._namespaces:
