@@ -57,7 +57,7 @@ def _at(nodes: int, shape: str = "plain", *, tls: bool = False) -> Iterator[Figu
         yield Figure(f"{size}: /metrics behind by at most", max(_lags(role, 30)), "s", 5)
 
         print("churn 0\nexpire", file=replay.stdin, flush=True)
-        while b'pod="sent-' in role.get(compressed=False):  # the new list does not have it
+        while b'pod="sent-' in role.get():  # the new list does not have it
             time.sleep(1)
         time.sleep(5)
         yield Figure(f"{size}: peak memory, with churn and a new list", memory(pid, "VmHWM"), "MiB", 350)
@@ -81,7 +81,7 @@ def _agents_up(role: Measured) -> int:
 def _lags(role: Measured, seconds: float) -> Iterator[float]:
     end = time.monotonic() + seconds
     while (began := time.monotonic()) < end:
-        now, sent = time.time(), re.search(rb'pod="sent-([0-9.]+)"', role.get(compressed=False))
+        now, sent = time.time(), re.search(rb'pod="sent-([0-9.]+)"', role.get())
         assert sent
         yield now - float(sent[1]) + 0.25  # it may have been the latest until just before the next look
         time.sleep(max(began + 0.25 - time.monotonic(), 0))

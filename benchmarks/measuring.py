@@ -119,9 +119,9 @@ class Measured:
         except OSError:
             return False
 
-    def get(self, path: str = "/metrics", *, compressed: bool = True) -> bytes:
-        """One scrape, by default with Prometheus's headers."""
-        headers = {"Accept": _PROMETHEUS_ACCEPTS} | ({"Accept-Encoding": "gzip"} if compressed else {})
+    def get(self, path: str = "/metrics") -> bytes:
+        """One scrape, with Prometheus's headers."""
+        headers = {"Accept": _PROMETHEUS_ACCEPTS, "Accept-Encoding": "gzip"}
         request = urllib.request.Request(self.url + path, None, headers)
         with urllib.request.urlopen(request, timeout=120, context=self._trust) as response:
             body: bytes = response.read()

@@ -119,5 +119,6 @@ def _growth(sizes: Sequence[Mapping[str, float]]) -> Iterator[Figure]:
 
 
 def _present(metrics: Any) -> set[tuple[object, ...]]:
-    gauges = {(s.name, *s.labels.values(), s.value) for s in metrics.samples if not s.name.endswith(_HISTORY)}
+    about_gpus = (sample for sample in metrics.samples if not sample.name.startswith("process_"))
+    gauges = {(s.name, *s.labels.values(), s.value) for s in about_gpus if not s.name.endswith(_HISTORY)}
     return gauges | {(s.name, *s.labels.values()) for s in metrics.find("pod_waiting_seconds")}
