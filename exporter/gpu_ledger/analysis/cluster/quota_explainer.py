@@ -62,7 +62,7 @@ class QuotaExplainer:
         capped = limit.lends and limit.used + work.options[0].charges[limit] > limit.reachable
         key = Tally(empty=work.reason is Reason.TOO_LARGE).tightest(limit), capped
         if key not in self._holders:
-            charged = self._quotas.holdings.get(limit.root, ())
+            charged = self._quotas.charged_to(limit.root)
             within = (pair for pair in charged if (limit.lends and not capped) or key[0] in pair[1].path)
             self._holders[key] = _holders(list(within), limit.key.resource, self._analysis)
         return self._holders[key]
@@ -117,11 +117,11 @@ def _holders(charged: Sequence[tuple[Holding, Limit]], resource: str, analysis: 
         workloads.append(QuotaHolder(*key, limit, amount, sorted(pods, key=lambda holder: holder.rank)))
     workloads.sort(key=lambda each: (not each.pods, each.pods[0].rank if each.pods else each.workload))
     holders = {holder.pod.uid: holder for each in workloads for holder in each.pods}
-    others = (h for h in analysis.wasters if h.reclaimable and resource in h.pod.gpus and h.pod.uid not in holders)
+    reclaimable = (holder for holder in analysis.holders.notable if holder.reclaimable)
     return Holders(
         workloads,
         wasters=[holder for holder in holders.values() if holder.wastes_all],
         without_waste=without_waste,
-        elsewhere=sorted(others, key=lambda holder: holder.rank),
+        elsewhere=[holder for holder in reclaimable if resource in holder.pod.gpus and holder.pod.uid not in holders],
         unknown=any(holder.state is State.UNKNOWN for holder in holders.values()),
     )

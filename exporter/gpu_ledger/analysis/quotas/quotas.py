@@ -1,7 +1,7 @@
 """All quotas and queues of a cluster, whichever system they belong to."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from gpu_ledger.analysis.owners.index import OwnerIndex
@@ -109,17 +109,14 @@ class Quotas:
             if work.reservation and work.reservation.ending and (holding := self._kueue.holding(work)):
                 yield holding
 
-    @cached_property
-    def holdings(self) -> Mapping[Limit, Sequence[tuple[Holding, Limit]]]:
-        """By the root of each tree, each with the limit that it is charged to."""
-        pods = (pod for pod in self._cluster.pods if pod.gpus and not pod.finished)
-        holdings = [holding for pod in pods for holding in self._own_holding(pod)]
-        holdings += filter(None, map(self._kueue.holding, self._cluster.quotas.workloads))
-        by_root: defaultdict[Limit, list[tuple[Holding, Limit]]] = defaultdict(list)
-        for holding in holdings:
-            for limit in holding.charges:
-                by_root[limit.root].append((holding, limit))
-        return by_root
+    def charged_to(self, root: Limit) -> Iterator[tuple[Holding, Limit]]:
+        """The holdings in one tree, each with the limit that it is charged to."""
+        holdings: Iterable[Holding | None] = map(self._kueue.holding, self._cluster.quotas.workloads)
+        if root.quota.group != KUEUE:
+            only = root.quota.namespace
+            pods = (pod for pod in self._cluster.pods if only in ("", pod.namespace) and pod.gpus and not pod.finished)
+            holdings = (holding for pod in pods for holding in self._own_holding(pod))
+        return ((holding, limit) for holding in holdings if holding for limit in holding.charges if limit.root is root)
 
     def _own_holding(self, pod: Pod) -> Iterator[Holding]:
         """A ResourceQuota stops counting a pod that is stuck terminating."""

@@ -2,16 +2,16 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from gpu_ledger.analysis.quotas.held_back import REFUSED, Alike, HeldBack, Option, Reason, main_limit, reason_by_amounts
-from gpu_ledger.analysis.quotas.limits import Limit, Limits
+from gpu_ledger.analysis.quotas.limits import Charges, Limit, Limits
 from gpu_ledger.analysis.quotas.templates import Templates
 from gpu_ledger.model.cluster import Cluster
 from gpu_ledger.model.events import Event
 from gpu_ledger.model.owners import MissingPods, OwnerObject
 from gpu_ledger.model.placement import Requirement
-from gpu_ledger.model.pods import Pod, Workload
+from gpu_ledger.model.pods import Amounts, Pod, Workload
 from gpu_ledger.model.quotas import FlavorResource, Quota, QuotaName
 
 _REFUSAL = re.compile(r"\b(exceeded|failed) quota: ([a-z0-9.-]{1,253})")
@@ -23,12 +23,16 @@ class ResourceQuotas:
         self._by_namespace: defaultdict[str, list[Quota]] = defaultdict(list)
         for name, quota in sorted(limits.quotas.items()):
             self._by_namespace[name.namespace].append(quota)
+        self._known: dict[Hashable, tuple[Amounts, Charges]] = {}  # the requests are kept, so that no ID is used again
 
-    def charges(self, pod: Pod) -> Counter[Limit]:
-        charges: Counter[Limit] = Counter()
-        for quota in self._covering(pod):
-            charges.update(self._limits.charges(quota.name, _amounts(pod)))
-        return charges
+    def charges(self, pod: Pod) -> Charges:
+        """Replicas usually share the record of their requests, and then share the result."""
+        if (key := (pod.namespace, id(pod.requests), pod.traits)) not in self._known:
+            charges: Counter[Limit] = Counter()
+            for quota in self._covering(pod):
+                charges.update(self._limits.charges(quota.name, _amounts(pod)))
+            self._known[key] = pod.requests, charges
+        return self._known[key][1]
 
     def unset_by(self, pod: Pod) -> Iterator[tuple[QuotaName, str]]:
         """A quota on CPU or memory refuses a pod that does not say how much it needs."""

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from gpu_ledger.analysis.scheduling.bitsets import Bits, members
+from gpu_ledger.analysis.scheduling.bitsets import Bits, members, union
 from gpu_ledger.analysis.scheduling.node_info import NodeIndex, NodeInfo, footprint
 from gpu_ledger.analysis.scheduling.pending import PendingGroup
 from gpu_ledger.analysis.scheduling.pod_rules import Rule
@@ -95,7 +95,13 @@ class Room:
         likely = group.index.with_room(nodes, group.pod) | (nodes & self._freed)
         if group.on_shared_cards:
             likely &= (group.with_card_memory | self._freed) & ~self._full[_card_request(group)]
-        return (node for node in members(likely) if self.fits(group, node))
+        requests = {name: (group.index, name, group.pod.requests.get(name)) for name in group.pod.gpus}
+        for node in members(likely & ~union(self._full.get(request, 0) for request in requests.values())):
+            if self.fits(group, node):
+                yield node
+            else:
+                for name in self.lacking(group, node).keys() & requests.keys():
+                    self._full[requests[name]] |= 1 << node
 
     def spots(self, group: PendingGroup, nodes: Bits) -> Iterator[int]:
         """Each of these nodes, for as long as another of the group's pods fits there. The caller adds the pod."""
