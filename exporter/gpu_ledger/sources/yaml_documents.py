@@ -18,6 +18,7 @@ _CHARACTERS_IN_A_VALUE = 100  # longer text counts as several values
 # The C parser is several times faster, and is missing from some builds of PyYAML.
 _Parser: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+_TYPED = {f"tag:yaml.org,2002:{name}" for name in ("bool", "int", "float")}
 _IMPLIED_TAGS = {"": _NULL, "~": _NULL, "null": _NULL, "Null": _NULL, "NULL": _NULL, "<<": _MERGE}
 _KNOWN_TAGS = {"!", _MERGE, *yaml.SafeLoader.yaml_constructors}
 
@@ -25,7 +26,7 @@ Pack = Callable[[Any], Any]
 
 
 def parse_yaml(data: bytes, pack: Pack = lambda item: item) -> Iterator[Any]:
-    """Each document that is not empty. Scalars stay text, so that a node called `no` or `010` keeps its name.
+    """Each document that is not empty. Untagged scalars stay text, so that a node called `no` or `010` keeps its name.
 
     In a document that is a list or has `items`, each item is replaced by `pack(item)` as soon as it is read.
     """
@@ -67,7 +68,7 @@ class _Builder:
             self._anchors[event.anchor] = None, MAX_ALIASED_VALUES + 1  # an alias inside it would expand for ever
         value: Any
         if kind is yaml.ScalarEvent:
-            value = None if _tag(event) == _NULL else event.value
+            value = _scalar(event)
             self._count += len(event.value) // _CHARACTERS_IN_A_VALUE
         elif depth >= MAX_DEPTH:
             raise LedgerError(f"the file is nested more than {MAX_DEPTH} deep")
@@ -115,6 +116,15 @@ class _Builder:
         if self._aliased > MAX_ALIASED_VALUES:
             raise LedgerError(f"the YAML aliases expand to more than {MAX_ALIASED_VALUES:,} values")
         return value
+
+
+def _scalar(event: Any) -> Any:
+    if (tag := _tag(event)) not in _TYPED:
+        return None if tag == _NULL else event.value
+    try:
+        return yaml.constructor.SafeConstructor().construct_object(yaml.ScalarNode(event.tag, event.value))
+    except (ValueError, LookupError, ArithmeticError):
+        raise _invalid(event, f"{event.value[:50]!r} does not suit its tag") from None
 
 
 def _tag(scalar: Any) -> str | None:
