@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from gpu_ledger.analysis.node.idle import ClockKey, IdleClock, IdleClocks
+from gpu_ledger.errors import BAD_JSON
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ class StateFile:
         except OSError as error:
             log.warning("cannot read %s: %s. Idle times start from 0.", self._path, error.strerror)
             return {}
-        except (ValueError, RecursionError, msgspec.MsgspecError) as error:
+        except BAD_JSON as error:
             aside = self._path.with_name(f"{self._path.name}.damaged")
             log.warning("%s is not a state file of version 1: %s. Idle times start from 0.", self._path, error)
             if not self._read_only:

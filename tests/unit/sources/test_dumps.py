@@ -13,7 +13,7 @@ from gpu_ledger.errors import LedgerError
 from gpu_ledger.sources import documents
 from gpu_ledger.sources.dumps.dump import Dump
 from tests.rig.exporter import Metrics, ask, run
-from tests.rig.simulation import HOUR, NOW, RESOURCES, holder, waiter
+from tests.rig.simulation import HOUR, NOW, RESOURCES, holder, manifest, waiter
 
 ITEMS = [node("a", {NVIDIA: 1}, {"count": "1"}), with_status(holder(), waiting("main", "CrashLoopBackOff")), waiter()]
 LIST = {"apiVersion": "v1", "items": ITEMS, "kind": "List"}
@@ -57,6 +57,9 @@ FORMS = {
     "an older copy of a pod comes later": [
         json.dumps([ITEMS[0], stored(ITEMS[1], 10), ITEMS[2]]),
         json.dumps(stored(holder(), 9)),
+    ],
+    "explicit tags": [
+        YAML.replace("status: 'True'", "status: !!str True").replace("restartCount: 0", "restartCount: !!int 0x0")
     ],
     "an emoji": [json.dumps([*ITEMS, NOTE], ensure_ascii=False)],
     "an emoji in YAML": [yaml.dump([*ITEMS, NOTE], allow_unicode=True)],
@@ -130,6 +133,9 @@ WRONG = {
     "the file is the output of kubectl describe": "Name:    a\nRoles:   <none>\n",
     "there are no nodes": json.dumps(ITEMS[1:]),
     "cannot read the pod 'ml/next': 'nvidia.com/gpu' has the amount 'one'": json.dumps([ITEMS[0], waiter(gpus="one")]),
+    "cannot read the ReplicaSet 'ml/x': Expected `int` <=": json.dumps(
+        manifest("apps/v1", "ReplicaSet", "x", {"replicas": 10**400})
+    ),
     "the file is not text": b"\x1f\x8b\x08\x00\x00\x00",
     "nested too deeply": "[" * 100_000,
     "nested more than 100 deep": "a: " + "[" * 101 + "]" * 101,
@@ -140,6 +146,7 @@ WRONG = {
     "line 2: 'kind' is given twice": "kind: Pod\nkind: Node",
     "line 2: a key is not text. If the file is a template": "kind: Pod\nmetadata: {{ .Values.name }}",
     "line 1: the tag '!Ref' is not known": "kind: !Ref Pod",
+    "'maybe' does not suit its tag": "kind: !!bool maybe",
     "the alias 'pod' has no anchor": "kind: *pod",
 }
 

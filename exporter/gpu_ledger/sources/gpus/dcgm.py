@@ -94,7 +94,11 @@ def parse(text: str) -> _Entities:
 
 def _samples(text: str) -> Iterator[tuple[str, Mapping[str, str], float]]:
     wanted = [line for line in text.splitlines() if line.partition("{")[0] in _UNITS]
-    for family in text_string_to_metric_families("\n".join(wanted) + "\n"):
+    try:
+        families = list(text_string_to_metric_families("\n".join(wanted) + "\n"))
+    except (LookupError, ArithmeticError):  # the library raises these too, as for a label with no name
+        raise ValueError("the text is not in Prometheus's format") from None
+    for family in families:
         for sample in family.samples:
             if sample.labels.get("UUID") and sample.value >= 0 and not _is_blank(sample.name, sample.value):
                 yield sample.name, sample.labels, round(sample.value * _UNITS[sample.name], 9)

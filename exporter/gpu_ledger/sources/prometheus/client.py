@@ -2,16 +2,17 @@
 
 import base64
 import json
+import math
 import re
 import ssl
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Generic, NamedTuple, TypeVar
+from typing import Annotated, Generic, NamedTuple, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-from gpu_ledger.errors import LedgerError, UsageError
+from gpu_ledger.errors import BAD_JSON, LedgerError, UsageError
 from gpu_ledger.sources import http_client
 
 LOOKBACK = 300  # Prometheus finds no sample that is older
@@ -32,6 +33,9 @@ _PARTIAL = re.compile(
 )
 _TOO_LARGE = re.compile(r"too many|too large|exceed|limit|timed out", re.IGNORECASE)
 _MOST_WARNINGS = 5
+_LARGEST = 2**63
+
+_Point = tuple[Annotated[float, msgspec.Meta(ge=-1e12, le=1e12)], str]  # when it was evaluated, and the number
 
 
 class PrometheusError(LedgerError):
@@ -48,12 +52,12 @@ class QueryTooLargeError(PrometheusError):
 
 class Row(msgspec.Struct, frozen=True):
     metric: dict[str, str]
-    value: tuple[float, str]  # when it was evaluated, and the number
+    value: _Point
 
 
 class RangeRow(msgspec.Struct, frozen=True):
     metric: dict[str, str]
-    values: list[tuple[float, str]]
+    values: list[_Point]
 
 
 _Result = TypeVar("_Result")
@@ -86,11 +90,20 @@ def in_parts(first: int, last: int, most: int, read: Callable[[int, int], _Resul
             first = end
 
 
-def number(point: tuple[float, str]) -> float:
+def number(point: _Point) -> float:
+    """A count, a time or a sum. Without it the whole answer would be wrong, so one that cannot be used is an error."""
+    if not math.isfinite(value := gauge(point)):
+        raise PrometheusError(f"Prometheus returned {point[1][:30]!r} where a count or a time was expected.")
+    return value
+
+
+def gauge(point: _Point) -> float:
+    """What an exporter wrote, which may be NaN or infinite. A value too large to calculate with is infinite too."""
     try:
-        return float(point[1])
+        value = float(point[1])
     except ValueError:
         raise PrometheusError(f"Prometheus returned a value that is not a number: {point[1][:30]!r}.") from None
+    return math.copysign(math.inf, value) if abs(value) > _LARGEST else value
 
 
 def matchers_for(labels: Iterable[tuple[str, str]]) -> str:
@@ -152,7 +165,7 @@ class Prometheus:
             raise PrometheusError(f"{self.url} cannot be read: {error}. {advice}") from None
         if response.status >= 300:
             raise _refusal(self.url, response)
-        with suppress(msgspec.MsgspecError, ValueError):
+        with suppress(*BAD_JSON):
             if (reply := msgspec.json.decode(response.body, type=shape)).data is not None:
                 self._check_whole(reply)
                 return reply.data
@@ -188,7 +201,7 @@ def _refusal(url: str, response: http_client.Response) -> PrometheusError:
     if response.status < 400:
         advice = "Give the final URL or, if this redirect leads to a login, credentials."
         return PrometheusError(f"{refused} Redirects are not followed. {advice}")
-    with suppress(msgspec.MsgspecError, ValueError):
+    with suppress(*BAD_JSON):
         if response.status not in _ADVICE and (message := msgspec.json.decode(response.body, type=_Reply).error):
             kind = QueryTooLargeError if _TOO_LARGE.search(message) and response.status != 429 else PrometheusError
             return kind(f"{refused} The server's message is {message[:300]!r}.")

@@ -10,7 +10,7 @@ from gpu_ledger.metrics import catalogue as m
 from gpu_ledger.metrics.scrapes import AGENT, TARGET, agent_rank
 from gpu_ledger.model.history import NAMESPACE, NODE, WORKLOAD, Amount, Place
 from gpu_ledger.model.pods import Workload
-from gpu_ledger.sources.prometheus.client import LOOKBACK, Store, in_parts, matchers_for, number
+from gpu_ledger.sources.prometheus.client import LOOKBACK, Store, gauge, in_parts, matchers_for, number
 from gpu_ledger.sources.prometheus.sampler import Labels
 from gpu_ledger.sources.usage.series import label_values
 
@@ -58,7 +58,7 @@ class Counters:
             return [
                 (
                     row.metric,
-                    {round((p[0] - self._start) / step): v for p in row.values if math.isfinite(v := number(p))},
+                    {round((p[0] - self._start) / step): v for p in row.values if math.isfinite(v := gauge(p))},
                 )
                 for row in self._prometheus.query_range(expression, *times, step)
             ]

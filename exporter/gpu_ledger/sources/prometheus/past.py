@@ -16,7 +16,7 @@ from gpu_ledger.model.samples import Grid, Sampled
 from gpu_ledger.model.states import IDLE, Assessment, Durations, State
 from gpu_ledger.model.usage import Usage
 from gpu_ledger.sources.prometheus import kube_state
-from gpu_ledger.sources.prometheus.client import Store, number
+from gpu_ledger.sources.prometheus.client import Store, gauge, number
 from gpu_ledger.sources.prometheus.sampler import Labels, check_one_cluster, own_label
 from gpu_ledger.sources.usage.series import state_of
 
@@ -51,7 +51,7 @@ def _from_cluster_role(store: Store, at: float, usage: Usage | None) -> Past | N
         """Of the newest scrape, because a series that has ended can linger."""
         selector = store.select(metric.name)
         rows = store.prometheus.query(f"{selector} and timestamp({selector}) >= {scraped:.3f} - 0.001", at)
-        return [(row.metric, number(row.value)) for row in rows]
+        return [(row.metric, value) for row in rows if math.isfinite(value := gauge(row.value))]
 
     up = store.select(m.SOURCE_UP.name, 'role="cluster"', 'source="kubernetes"')
     if not (roles := store.prometheus.query(f"timestamp({up}) and {up} == 1", at)):
@@ -118,7 +118,8 @@ def _from_kube_state(store: Store, at: float, durations: Durations) -> Past | No
 
     def times(name: str) -> Mapping[_PodKey, float]:
         query = f"{store.select(name)} and on (namespace, pod) {store.select(kube_state.REQUESTS, kube_state.GPUS)}"
-        return {_key(row.metric): number(row.value) for row in store.prometheus.query(query, at)}
+        rows = store.prometheus.query(query, at)
+        return {_key(row.metric): value for row in rows if math.isfinite(value := gauge(row.value))}
 
     created, bound = times("kube_pod_created"), times("kube_pod_status_scheduled_time")
     pods: dict[_PodKey, _PastPod] = {}

@@ -18,6 +18,7 @@ from gpu_ledger.sources.prometheus.client import (
     PrometheusError,
     Store,
     UnusableSeriesError,
+    gauge,
     matchers_for,
     number,
 )
@@ -36,7 +37,7 @@ def survey(store: Store, selectors: Iterable[str], end: float, seconds: int) -> 
         samples = f"count_over_time({selector}[{seconds}s])"
         for fullest in store.prometheus.query(f"topk(1, {samples})", end):
             total = sum(number(row.value) for row in store.prometheus.query(f"sum({samples})", end))
-            count += math.ceil(total / number(fullest.value))
+            count += math.ceil(total / max(number(fullest.value), 1))
             own = f"{selector.partition('{')[0]}{{{matchers_for(fullest.metric.items())}}}[{seconds}s]"
             times = max(
                 ([at for at, _ in row.values] for row in store.prometheus.samples(own, end)), default=[], key=len
@@ -103,14 +104,16 @@ class Sampler:
             key = frozenset(labels.items())
             for point in points:
                 newest, bits = round((self._last - point[0]) / step), int(number(point))
+                if newest < 0:
+                    raise PrometheusError(f"{prometheus.url} answered for a later time than it was asked about.")
                 turn = newest % _BITS
-                steps[key] |= ((bits >> turn | bits << (_BITS - turn)) & (1 << _BITS) - 1) << newest
+                steps[key] |= ((bits >> turn | bits << (_BITS - turn)) & (1 << _BITS) - 1) << min(newest, count)
         return [(dict(key), kept) for key, moments in steps.items() if (kept := moments & self.grid.all)]
 
     def figures(self, function: str, name: str, *matchers: str, seconds: int = 0) -> list[tuple[Labels, float]]:
         """Each series' figure over the whole grid, or over its last `seconds`."""
         rows = self.store.prometheus.query(self.whole(function, name, *matchers, seconds=seconds), self.grid.end)
-        return [(row.metric, value) for row in rows if math.isfinite(value := number(row.value))]
+        return [(row.metric, value) for row in rows if math.isfinite(value := gauge(row.value))]
 
     def whole(self, function: str, name: str, *matchers: str, seconds: int = 0) -> str:
         seconds = (seconds or self.grid.seconds) + self.window

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from gpu_ledger.model.gpu_use import Utilization
-from gpu_ledger.sources.prometheus.client import Store, in_parts, number
+from gpu_ledger.sources.prometheus.client import Store, gauge, in_parts
 from gpu_ledger.sources.prometheus.sampler import Labels
 
 _HOUR = 3600
@@ -26,7 +26,7 @@ class SeriesStats:
             return [
                 (dict(key), Utilization(int(count), *(min(max(of[key] * unit, 0), 1) for of in (means, p95s))))
                 for key, count in counts.items()
-                if key in means and key in p95s
+                if count >= 1 and key in means and key in p95s
             ]
 
         for part in in_parts(0, self._slices, self._slices, read):
@@ -42,7 +42,7 @@ class SeriesStats:
                 (row.metric, round((point[0] - self._start) / self._length) - 1, value)
                 for row in rows
                 for point in row.values
-                if math.isfinite(value := number(point))
+                if math.isfinite(value := gauge(point))
             ]
 
         for part in in_parts(0, self._slices, _SLICES_AT_ONCE, read):
@@ -53,7 +53,7 @@ class SeriesStats:
 
     def _over(self, function: str, name: str, first: int, last: int) -> dict[frozenset[tuple[str, str]], float]:
         rows = self._store.prometheus.query(function.format(self._range(name, last - first)), self._at(last))
-        values = ((row.metric, number(row.value)) for row in rows)
+        values = ((row.metric, gauge(row.value)) for row in rows)
         return {
             frozenset(pair for pair in labels.items() if pair[0] != "__name__"): value
             for labels, value in values

@@ -15,7 +15,7 @@ from urllib.parse import urlencode
 import msgspec
 from msgspec import Meta, Struct
 
-from gpu_ledger.errors import LedgerError
+from gpu_ledger.errors import BAD_JSON, LedgerError
 from gpu_ledger.model.states import Durations, Fault, State
 from gpu_ledger.model.usage import MAX_AGE, CardUsage, SampledNode, UnreservedUser, Usage, UsageSample
 
@@ -110,7 +110,7 @@ def decode(body: bytes, asked: float, only_node: str = "") -> Received:
     """`asked` is when the request was sent, by this machine's clock. An agent speaks only for `only_node`."""
     try:
         document = _DECODER.decode(body)
-    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+    except BAD_JSON as error:
         raise LedgerError(f"the response is cut off, or is not from GPU Ledger: {str(error)[:200]}") from None
     if document.holders is None:
         return Received(None, document.durations, document.limits)

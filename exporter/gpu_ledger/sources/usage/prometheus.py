@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpu_ledger.metrics import catalogue as m
 from gpu_ledger.model.usage import MAX_AGE, Usage
-from gpu_ledger.sources.prometheus.client import PrometheusError, Store, number
+from gpu_ledger.sources.prometheus.client import PrometheusError, Store, gauge, number
 from gpu_ledger.sources.prometheus.exporters import EXPORTERS, NEEDED
 from gpu_ledger.sources.prometheus.sampler import check_one_cluster
 from gpu_ledger.sources.usage.gpu_exporters import ExporterUsage
@@ -57,7 +57,7 @@ def read_agents(store: Store, at: float | None) -> Usage:
     def series(metric: m.Metric) -> Series:
         rows = prometheus.query(store.select(metric.name), at)
         return [
-            (row.metric, number(row.value))
+            (row.metric, gauge(row.value))
             for row in rows
             if metric.owner != "node" or _origin(row.metric) not in copies
         ]

@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar
 import msgspec
 import urllib3
 
-from gpu_ledger.errors import LedgerError
+from gpu_ledger.errors import BAD_JSON, LedgerError
 from gpu_ledger.sources import http_client
 from gpu_ledger.sources.kubernetes.api.service_account import ServiceAccount
 from gpu_ledger.sources.kubernetes.kinds import schema
@@ -39,7 +39,7 @@ class ApiError(LedgerError):
 
 def refusal(path: str, status: int, body: bytes | msgspec.Raw, retry_after: str = "") -> ApiError:
     message = ""
-    with suppress(msgspec.MsgspecError, ValueError):
+    with suppress(*BAD_JSON):
         message = msgspec.json.decode(body, type=schema.Status).message
     advice = _ADVICE.get(status, "Check the API server's health.")
     wait = int(retry_after) if retry_after.isascii() and retry_after.isdigit() else 0
@@ -106,7 +106,7 @@ class Client:
             body = response.read()
         try:
             return msgspec.json.decode(body, type=shape)
-        except (msgspec.MsgspecError, ValueError) as error:
+        except BAD_JSON as error:
             raise ApiError(garbled(path, error)) from None
 
     def pages(self, path: str, query: Mapping[str, str]) -> Iterator[schema.Page]:

@@ -23,7 +23,7 @@ from kubernetes import config
 from kubernetes.client import Configuration, rest
 from kubernetes.config.kube_config import ConfigNode
 
-from gpu_ledger.errors import LedgerError
+from gpu_ledger.errors import BAD_JSON, LedgerError
 from gpu_ledger.sources import http_client
 from gpu_ledger.sources.documents import read_text
 
@@ -168,7 +168,7 @@ def _cluster_info(merged: Any, name: str) -> dict[str, Any]:
 def _status(output: bytes, version: str) -> _Status | None:
     try:
         credential = msgspec.json.decode(output, type=_ExecCredential)
-    except (msgspec.MsgspecError, ValueError):
+    except BAD_JSON:
         return None
     status = credential.status
     paired = bool(status.client_certificate_data) == bool(status.client_key_data)

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
+from gpu_ledger.errors import BAD_JSON
 from gpu_ledger.sources.kubernetes.api.client import (
     GONE,
     NOT_FOUND,
@@ -127,7 +128,7 @@ class Watch(Generic[_Record]):
                     self._stopped.wait(self._timing.look_again)
                 else:
                     self._back_off(str(error), error.retry_after)
-            except (msgspec.MsgspecError, ValueError) as error:
+            except BAD_JSON as error:
                 self._version = ""
                 self._back_off(garbled(self.path, error))
             except Exception as error:  # a dead thread would leave old records looking current

@@ -9,7 +9,7 @@ from gpu_ledger.model.owners import MissingPods
 from gpu_ledger.model.pods import Owner
 from gpu_ledger.sources.kubernetes.kinds.decode import Json, condition, seconds
 from gpu_ledger.sources.kubernetes.kinds.pods import template_pod
-from gpu_ledger.sources.kubernetes.kinds.schema import Condition, Metadata, Shape, Template
+from gpu_ledger.sources.kubernetes.kinds.schema import Condition, Int64, Metadata, Shape, Template
 
 _JOB_ENDS = ("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
 _JOB_CONTROLLER = "kubernetes.io/job-controller"
@@ -17,10 +17,10 @@ _JOB_CONTROLLER = "kubernetes.io/job-controller"
 
 class _Spec(Shape, frozen=True):
     template: Template | None = None
-    replicas: int = 1
+    replicas: Int64 = 1
     pod_management_policy: str = "OrderedReady"
-    parallelism: int = 1
-    completions: int | None = None
+    parallelism: Int64 = 1
+    completions: Int64 | None = None
     suspend: bool = False
     managed_by: str = _JOB_CONTROLLER
     pod_replacement_policy: str = ""
@@ -28,13 +28,13 @@ class _Spec(Shape, frozen=True):
 
 class _Status(Shape, frozen=True):
     conditions: list[Condition] | None = None
-    replicas: int = 0
-    ready_replicas: int = 0
-    updated_replicas: int = 0
-    active: int = 0
-    terminating: int = 0
-    succeeded: int = 0
-    failed: int = 0
+    replicas: Int64 = 0
+    ready_replicas: Int64 = 0
+    updated_replicas: Int64 = 0
+    active: Int64 = 0
+    terminating: Int64 = 0
+    succeeded: Int64 = 0
+    failed: Int64 = 0
     start_time: datetime | None = None
 
 

@@ -13,6 +13,7 @@ import msgspec
 from gpu_ledger.analysis.owners.workloads import owner_of
 from gpu_ledger.analysis.pods.annotations import allowance_of
 from gpu_ledger.analysis.pods.quantity import amount
+from gpu_ledger.errors import BAD_JSON
 from gpu_ledger.model.cluster import Namespace, Node
 from gpu_ledger.model.placement import Taint
 from gpu_ledger.model.pods import Amounts, Owner
@@ -40,9 +41,9 @@ def identity(raw: Json) -> schema.Identity:
 def decoding(kind: str, raw: Json) -> Iterator[None]:
     try:
         yield
-    except (msgspec.MsgspecError, ValueError) as error:
+    except BAD_JSON as error:
         name = "?"
-        with suppress(msgspec.MsgspecError, ValueError):
+        with suppress(*BAD_JSON):
             ident = identity(raw)
             name = f"{ident.namespace}/{ident.name}".lstrip("/")
         raise UndecodableError(f"cannot read the {kind} {name!r}: {error}") from None

@@ -3,7 +3,7 @@
 from msgspec import field
 
 from gpu_ledger.model.placement import Taint, Toleration
-from gpu_ledger.sources.kubernetes.kinds.schema import Metadata, NodeSelector, Shape
+from gpu_ledger.sources.kubernetes.kinds.schema import Int64, Metadata, NodeSelector, Shape
 
 
 class Cel(Shape, frozen=True):
@@ -19,7 +19,7 @@ class Request(Shape, frozen=True):
     device_class_name: str = ""
     selectors: list[Selector] | None = None
     allocation_mode: str | None = None
-    count: int | None = None
+    count: Int64 | None = None
     admin_access: bool | None = None
     tolerations: list[Toleration] | None = None
     exactly: "Request | None" = None
@@ -87,7 +87,7 @@ class DeviceClass(Shape, frozen=True):
 
 class Attribute(Shape, frozen=True):
     text: str | None = field(default=None, name="string")
-    number: int | None = field(default=None, name="int")
+    number: Int64 | None = field(default=None, name="int")
     flag: bool | None = field(default=None, name="bool")
     version: str | None = None
 
@@ -118,8 +118,8 @@ class Device(Shape, frozen=True):
 
 class Pool(Shape, frozen=True):
     name: str
-    generation: int = 0
-    resource_slice_count: int = 1
+    generation: Int64 = 0
+    resource_slice_count: Int64 = 1
 
 
 class SliceSpec(Shape, frozen=True):

@@ -14,7 +14,7 @@ from gpu_ledger.model.pods import Workload
 from gpu_ledger.model.quotas import FlavorResource, KueueWorkload, Pending, PodSet, Reservation
 from gpu_ledger.sources.kubernetes.kinds.decode import Json, amounts, decoding, seconds, shared
 from gpu_ledger.sources.kubernetes.kinds.pods import template_pod
-from gpu_ledger.sources.kubernetes.kinds.schema import Condition, Metadata, Quantities, Shape, Template
+from gpu_ledger.sources.kubernetes.kinds.schema import Condition, Int64, Metadata, Quantities, Shape, Template
 
 _TIMEOUT = "PodsReadyTimeout"
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
@@ -31,12 +31,12 @@ class _Spec(Shape, frozen=True):
     pod_sets: list[_PodSet]
     queue_name: str = ""
     active: bool = True
-    priority: int | None = None
+    priority: Int64 | None = None
 
 
 class _FinishedPods(Shape, frozen=True):
     name: str
-    count: int
+    count: Int64
 
 
 class _Request(Shape, frozen=True):
@@ -56,7 +56,7 @@ class _Admission(Shape, frozen=True):
 
 class _Eviction(Shape, frozen=True):
     reason: str = ""
-    count: int = 0
+    count: Int64 = 0
 
 
 class _Statistics(Shape, frozen=True):
@@ -64,7 +64,7 @@ class _Statistics(Shape, frozen=True):
 
 
 class _Requeue(Shape, frozen=True):
-    count: int | None = None
+    count: Int64 | None = None
 
 
 class _Status(Shape, frozen=True):

@@ -3,7 +3,7 @@
 from msgspec import Raw
 
 from gpu_ledger.analysis.owners.membership import LABELS, Marks
-from gpu_ledger.sources.kubernetes.kinds.schema import PodSpec, Shape
+from gpu_ledger.sources.kubernetes.kinds.schema import Int64, PodSpec, Shape
 
 _NO_MARKS = Marks()
 
@@ -18,7 +18,7 @@ class StateOutline(Shape, frozen=True):
 
 class ContainerOutline(Shape, frozen=True):
     name: str = ""
-    restart_count: int = 0
+    restart_count: Int64 = 0
     state: StateOutline | None = None
     resources: Raw = Raw(b"null")
     allocated_resources: Raw = Raw(b"null")

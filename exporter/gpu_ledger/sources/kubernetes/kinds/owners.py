@@ -12,7 +12,7 @@ from gpu_ledger.model.quotas import NON_PREEMPTIBLE
 from gpu_ledger.sources.kubernetes.kinds.controllers import missing_pods
 from gpu_ledger.sources.kubernetes.kinds.decode import Json, amounts, condition, controller, decoding, seconds
 from gpu_ledger.sources.kubernetes.kinds.placement import requirements
-from gpu_ledger.sources.kubernetes.kinds.schema import Condition, Metadata, Quantities, Selector, Shape
+from gpu_ledger.sources.kubernetes.kinds.schema import Condition, Int64, Metadata, Quantities, Selector, Shape
 
 
 class _WorkerGroup(Shape, frozen=True):
@@ -20,11 +20,11 @@ class _WorkerGroup(Shape, frozen=True):
 
 
 class _ElasticPolicy(Shape, frozen=True):
-    min_replicas: int | None = None
+    min_replicas: Int64 | None = None
 
 
 class _Spec(Shape, frozen=True):
-    min_member: int | None = None
+    min_member: Int64 | None = None
     elastic_policy: _ElasticPolicy | None = None
     worker_group_specs: tuple[_WorkerGroup, ...] | None = None
     queue: str | None = None
@@ -34,7 +34,7 @@ class _Spec(Shape, frozen=True):
 
 
 class _Status(Shape, frozen=True):
-    replicas: int = 0
+    replicas: Int64 = 0
     phase: str = ""
     conditions: list[Condition] | None = None
 
@@ -50,7 +50,7 @@ class _BudgetSpec(Shape, frozen=True):
 
 
 class _BudgetStatus(Shape, frozen=True):
-    disruptions_allowed: int = 0
+    disruptions_allowed: Int64 = 0
 
 
 class _Budget(Shape, frozen=True):

@@ -8,7 +8,7 @@ from gpu_ledger.analysis.pods.quantity import amount
 from gpu_ledger.model.placement import Requirement
 from gpu_ledger.model.quotas import FlavorResource, PriorityClass, Quota, QuotaName, Share
 from gpu_ledger.sources.kubernetes.kinds.decode import Json, decoding
-from gpu_ledger.sources.kubernetes.kinds.schema import Metadata, Quantities, Shape
+from gpu_ledger.sources.kubernetes.kinds.schema import Int64, Metadata, Quantities, Shape
 
 _WITHOUT_PREFIX = ("cpu", "memory", "ephemeral-storage", "pods", "count/pods")
 _LIMITS = ("limits.cpu", "limits.memory", "limits.ephemeral-storage")
@@ -42,7 +42,7 @@ class _ResourceQuota(Shape, frozen=True):
 
 class _PriorityClass(Shape, frozen=True):
     metadata: Metadata
-    value: int = 0
+    value: Int64 = 0
     global_default: bool = False
 
 

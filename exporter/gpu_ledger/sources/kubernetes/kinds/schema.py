@@ -11,6 +11,9 @@ from gpu_ledger.model.placement import Requirement, SelectorTerm, Taint, Tolerat
 
 Quantities = dict[str, str | int | float]
 
+Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+"""As in the API. Python's own integers can be too large to become a float."""
+
 
 class Shape(Struct, rename="camel", frozen=True):
     pass
@@ -48,7 +51,7 @@ class Group(Shape, frozen=True):
 
 
 class Status(Shape, frozen=True):
-    code: int = 0
+    code: Int64 = 0
     message: str = ""
 
 
@@ -79,7 +82,7 @@ class Metadata(Shape, frozen=True):
     name: Annotated[str, Meta(min_length=1)]
     namespace: str = "default"
     uid: str = ""
-    generation: int = 0
+    generation: Int64 = 0
     labels: dict[str, str] | None = None
     annotations: Annotations | None = None
     owner_references: list[Owner] | None = None
@@ -108,8 +111,8 @@ class Resources(Shape, frozen=True):
 
 
 class Port(Shape, frozen=True):
-    container_port: int | None = None
-    host_port: int | None = None
+    container_port: Int64 | None = None
+    host_port: Int64 | None = None
     protocol: str = ""
     host_ip: str = field(default="", name="hostIP")
 
@@ -165,9 +168,9 @@ class PodSpec(Shape, frozen=True):
     overhead: Quantities | None = None
     restart_policy: str = "Always"
     node_name: str | None = None
-    priority: int | None = None
+    priority: Int64 | None = None
     priority_class_name: str | None = None
-    active_deadline_seconds: int | None = None
+    active_deadline_seconds: Int64 | None = None
     affinity: PodAffinities | None = None
     subdomain: str | None = None
     host_network: bool | None = None
@@ -177,7 +180,7 @@ class PodSpec(Shape, frozen=True):
 class StateDetail(Shape, frozen=True):
     reason: str = ""
     message: str = ""
-    exit_code: int = 0
+    exit_code: Int64 = 0
     started_at: datetime | None = None
     finished_at: datetime | None = None
 
@@ -191,7 +194,7 @@ class ContainerState(Shape, frozen=True):
 class ContainerStatus(Shape, frozen=True):
     name: str = ""
     ready: bool = False
-    restart_count: int = 0
+    restart_count: Int64 = 0
     state: ContainerState = ContainerState()
     last_state: ContainerState = ContainerState()
     resources: Resources | None = None
@@ -257,8 +260,8 @@ class Affinity(Shape, frozen=True):
 
 class Spread(PodAffinityTerm, frozen=True):
     when_unsatisfiable: str = ""
-    max_skew: int = 1
-    min_domains: int | None = None
+    max_skew: Int64 = 1
+    min_domains: Int64 | None = None
     node_affinity_policy: str | None = None
     node_taints_policy: str | None = None
 

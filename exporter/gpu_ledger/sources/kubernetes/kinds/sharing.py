@@ -7,6 +7,7 @@ from functools import lru_cache
 import msgspec
 
 from gpu_ledger.analysis.pods.resources import HAMI_CORES, HAMI_MEMORY, HAMI_PERCENTAGE
+from gpu_ledger.errors import BAD_JSON
 from gpu_ledger.model.cluster import SharedCard
 from gpu_ledger.model.pods import Amounts, CardShare, Container, ContainerKind, ShareRequest
 from gpu_ledger.sources.kubernetes.kinds import schema
@@ -14,23 +15,25 @@ from gpu_ledger.sources.kubernetes.kinds import schema
 
 class _Device(msgspec.Struct):
     id: str
-    count: int = 0
-    devmem: int = 0
-    devcore: int = 0
+    count: schema.Int64 = 0
+    devmem: schema.Int64 = 0
+    devcore: schema.Int64 = 0
     health: bool = False
 
 
 @lru_cache(maxsize=8192)
 def hami_cards(annotation: str) -> tuple[SharedCard, ...]:
     """A JSON list or, in older versions, "UUID,slots,memory,cores,type,NUMA node,healthy,...:" for each card."""
-    with suppress(msgspec.MsgspecError, ValueError):
+    with suppress(*BAD_JSON):
         if annotation.startswith("["):
             devices = msgspec.json.decode(annotation, type=list[_Device])
         else:
             rows = (card.split(",") for card in annotation.split(":") if card)
-            devices = [
-                _Device(uuid, int(n), int(mib), int(cores), "false" not in rest) for uuid, n, mib, cores, *rest in rows
+            fields = [
+                {"id": uuid, "count": int(n), "devmem": int(mib), "devcore": int(cores), "health": "false" not in rest}
+                for uuid, n, mib, cores, *rest in rows
             ]
+            devices = msgspec.convert(fields, list[_Device])
         return tuple(SharedCard(each.id, each.count, each.devmem, each.devcore) for each in devices if each.health)
     return ()
 
