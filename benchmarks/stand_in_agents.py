@@ -57,7 +57,7 @@ class _Handler(BaseHTTPRequestHandler):
     wbufsize = 2**16
 
     def do_GET(self) -> None:
-        body = document.encode(self.server.usage(self.path.rpartition("=")[2], now := time.time()), now)
+        body = b"".join(document.encode(self.server.usage(self.path.rpartition("=")[2], now := time.time()), now))
         self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()

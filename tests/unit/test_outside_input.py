@@ -196,7 +196,9 @@ def agent_and_its_reply():
         unreserved_users={"a": [UnreservedUser("GPU-0", "ml", "other", ("Pod", "other"), "")]},
         allowances={("ml", "busy"): 60},
     )
-    return [node("a", {NVIDIA: 2}), *pods, waiter()], json.loads(document.encode(usage, agent.now, Durations()))
+    return [node("a", {NVIDIA: 2}), *pods, waiter()], json.loads(
+        b"".join(document.encode(usage, agent.now, Durations()))
+    )
 
 
 @tries(150)
@@ -215,7 +217,7 @@ def test_any_field_of_the_usage_from_an_agent_or_the_cluster_role(data, only_nod
     write_explanation(TerminalWriter(80), answers, None)
     write_status(TerminalWriter(80), Status(analysis, Filters()), Shell())
     assert "busy" not in [each.pod for each in answers.document()["workloads"][0].reclaim]
-    assert document.decode(document.encode(received.usage, NOW), NOW)  # as the cluster role passes it on
+    assert document.decode(b"".join(document.encode(received.usage, NOW)), NOW)  # as the cluster role passes it on
 
 
 DCGM_NAMES = [name for field in dcgm_fields.ALL for name in field if "NV" not in name]

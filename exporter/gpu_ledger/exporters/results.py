@@ -31,7 +31,7 @@ class StepResult(Struct, frozen=True):
         nodes = nodes_of(self.cluster, self.agents)
         return as_html(self.now, self.cluster, nodes, self.sources, shell, self.usage_sources).encode()
 
-    def usage_document(self, stepped: float, node: str) -> bytes | None:
+    def usage_document(self, stepped: float, node: str) -> Iterable[bytes] | None:
         """An agent's or, with no node, the cluster role's. `stepped` is the step's time on the monotonic clock."""
         now = self.now + time.monotonic() - stepped
         if node:

@@ -23,6 +23,11 @@ def accepts_gzip(accept_encoding: Iterable[str]) -> bool:
     return any(_WANTS_GZIP.fullmatch(coding.strip()) for header in accept_encoding for coding in header.split(","))
 
 
+def gzipped(parts: Iterable[bytes]) -> list[bytes]:
+    packer = zlib.compressobj(1, wbits=_GZIP)
+    return [*map(packer.compress, parts), packer.flush()]
+
+
 class Bodies:
     """Each body is rendered once for each step, however many scrapers request it."""
 
@@ -40,9 +45,7 @@ class Bodies:
         with self._lock:
             if (parts := self._made.get((content_type, gzip))) is None:
                 parts = exposition if isinstance(exposition, Iterable) else [encode(exposition)]
-                if gzip:
-                    packer = zlib.compressobj(1, wbits=_GZIP)
-                    parts = [*map(packer.compress, parts), packer.flush()]
+                parts = gzipped(parts) if gzip else parts
                 if len(self._made) < _MOST_BODIES:
                     self._made[content_type, gzip] = parts
         return content_type, parts

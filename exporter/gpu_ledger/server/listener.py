@@ -16,7 +16,7 @@ from urllib.parse import parse_qs
 
 from gpu_ledger.errors import LedgerError
 from gpu_ledger.server.connections import Connections
-from gpu_ledger.server.exposition import Bodies, Exposition, accepts_gzip
+from gpu_ledger.server.exposition import Bodies, Exposition, accepts_gzip, gzipped
 from gpu_ledger.server.guard import Reloaded, allows
 from gpu_ledger.sources.usage import document
 
@@ -32,7 +32,7 @@ _GZIPPED = {"Content-Encoding": "gzip"}
 _PAGE_HEADERS = {"Content-Type": "text/html; charset=utf-8", "Cache-Control": "no-store"}
 _JSON_HEADERS = {"Content-Type": "application/json", "Cache-Control": "no-store"}
 
-UsageDocument = Callable[[str], bytes | None]
+UsageDocument = Callable[[str], Iterable[bytes] | None]
 """The usage of the named node's agent or, for an empty name, of the cluster role. None if this process has none."""
 
 
@@ -82,7 +82,7 @@ class Server(socketserver.ThreadingTCPServer):
         self._tls, self.token = tls, token
         self.connections = Connections()
         self.page = _Throttled(lambda: self.result.page())
-        self.cluster_usage = _Throttled(lambda: (body := self.result.usage("")) and gzip.compress(body, 1))
+        self.cluster_usage = _Throttled(lambda: (parts := self.result.usage("")) and gzipped(parts))
         try:
             super().__init__((host, port), _Handler)
         except OSError as error:
@@ -182,10 +182,10 @@ class _Handler(BaseHTTPRequestHandler):
             text = b"An agent serves only /usage?node=ITS_NODE, and the cluster role only /usage.\n"
             return _Reply(HTTPStatus.MISDIRECTED_REQUEST, text)
         if node:
-            return _Reply(HTTPStatus.OK, body, _JSON_HEADERS)
+            return _Reply(HTTPStatus.OK, b"".join(body), _JSON_HEADERS)
         if packed:
-            return _Reply(HTTPStatus.OK, body, _JSON_HEADERS | _GZIPPED)
-        return _Reply(HTTPStatus.OK, gzip.decompress(body), _JSON_HEADERS)
+            return _Reply(HTTPStatus.OK, b"".join(body), _JSON_HEADERS | _GZIPPED)
+        return _Reply(HTTPStatus.OK, gzip.decompress(b"".join(body)), _JSON_HEADERS)
 
     def _allowed(self, node: str) -> bool:
         token, given = self.server.token and self.server.token.get(), self.headers.get("Authorization", "")

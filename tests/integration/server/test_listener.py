@@ -147,7 +147,7 @@ def test_gzip_is_sent_only_to_a_client_that_accepts_it(path):
             return packed
 
     with serving() as server:
-        server.publish([BODY], usage=lambda _: BODY, ready=True)
+        server.publish([BODY], usage=lambda _: [BODY], ready=True)
 
         assert tuple(filter(is_packed, accept + refuse)) == accept
 

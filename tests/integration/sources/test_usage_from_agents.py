@@ -109,7 +109,7 @@ def plain(usage):
 
 
 def saying(*samples, key=PARKED):
-    return OK + document.encode(Usage({key: samples}), NOW)
+    return OK + b"".join(document.encode(Usage({key: samples}), NOW))
 
 
 @pytest.mark.parametrize("skew", [-24 * HOUR, 24 * HOUR])
@@ -276,3 +276,10 @@ def test_fields_from_a_newer_agent_are_ignored(scripted, poll):
     [received] = poll(at(newer))()[0].samples[PARKED]
 
     assert (received.state, received.utilization, received.uid) == (State.ACTIVE, 0.5, "uid")
+
+
+@pytest.mark.parametrize("holders", [0, 1, 1000, 2001])
+def test_a_document_that_is_written_in_parts_is_read_whole(holders):
+    samples = {("ml", f"pod-{number}", "a"): (usage_sample("active"),) for number in range(holders)}
+
+    assert document.decode(b"".join(document.encode(Usage(samples), NOW)), NOW).usage.samples == samples

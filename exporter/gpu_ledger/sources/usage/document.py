@@ -6,8 +6,9 @@ so add a new field only at the end of a record, and give it a default.
 
 import hmac
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import islice
 from sys import intern
 from typing import Annotated, Any
 from urllib.parse import urlencode
@@ -69,6 +70,7 @@ class _Document(Struct, omit_defaults=True):
 
 
 _DECODER = msgspec.json.Decoder(_Document)
+_HOLDERS = b'{"holders":['  # how a document begins
 
 
 class Received(Struct, frozen=True):
@@ -86,11 +88,15 @@ def token_for(node: str, token: bytes) -> bytes:
     return hmac.new(token, path_for(node).encode(), "sha256").hexdigest().encode()
 
 
-def encode(usage: Usage | None, now: float, durations: Durations | None = None, limits: Sequence[str] = ()) -> bytes:
+def encode(
+    usage: Usage | None, now: float, durations: Durations | None = None, limits: Sequence[str] = ()
+) -> Iterator[bytes]:
+    """A large cluster's holders take over 10 MB, so they are written a few at a time."""
     if usage is None:
-        return msgspec.json.encode(_Document(None, durations=durations, limits=limits))
+        yield msgspec.json.encode(_Document(None, durations=durations, limits=limits))
+        return
     document = _Document(
-        [_Holder(*key, [_sent(sample, now) for sample in samples]) for key, samples in usage.samples.items()],
+        [],
         {
             node: [_Card(c.uuid, c.model, c.utilization, c.memory_used, c.memory_total) for c in cards]
             for node, cards in usage.cards.items()
@@ -103,7 +109,13 @@ def encode(usage: Usage | None, now: float, durations: Durations | None = None, 
         [*limits, *usage.notes],
         {node: sampled.exporter for node, sampled in usage.sampled_nodes.items()},
     )
-    return msgspec.json.encode(document)
+    yield _HOLDERS
+    holders = (_Holder(*key, [_sent(sample, now) for sample in samples]) for key, samples in usage.samples.items())
+    separator = b""
+    while batch := list(islice(holders, 1000)):
+        yield separator + msgspec.json.encode(batch)[1:-1]
+        separator = b","
+    yield msgspec.json.encode(document).removeprefix(_HOLDERS)
 
 
 def decode(body: bytes, asked: float, only_node: str = "") -> Received:
