@@ -21,7 +21,8 @@ from gpu_ledger.analysis.pods.resources import GpuResources
 from gpu_ledger.demo import objects
 from gpu_ledger.demo.machines import Board, Load, readings
 from gpu_ledger.demo.objects import NVIDIA, Object
-from gpu_ledger.metrics.collect import cluster_samples, health_samples
+from gpu_ledger.metrics.collect import cluster_samples
+from gpu_ledger.metrics.health import health_samples
 from gpu_ledger.metrics.nodes import node_samples
 from gpu_ledger.metrics.sample import Sample
 from gpu_ledger.model.cluster import Cluster

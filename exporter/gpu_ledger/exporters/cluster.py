@@ -10,7 +10,8 @@ from gpu_ledger.analysis.cluster.step import ClusterReport, analyse_cluster
 from gpu_ledger.analysis.pods.resources import GpuResources
 from gpu_ledger.exporters.results import StepResult
 from gpu_ledger.exporters.role import Clock, Source
-from gpu_ledger.metrics.collect import cluster_samples, health_samples
+from gpu_ledger.metrics.collect import cluster_samples
+from gpu_ledger.metrics.health import health_samples
 from gpu_ledger.metrics.sample import Sample
 from gpu_ledger.model.cluster import Cluster
 from gpu_ledger.model.health import Health

@@ -12,8 +12,8 @@ from prometheus_client import PROCESS_COLLECTOR, generate_latest
 from gpu_ledger.analysis.plans.commands import Shell
 from gpu_ledger.exporters.results import merged
 from gpu_ledger.exporters.role import Role
-from gpu_ledger.metrics.collect import exporter_samples
 from gpu_ledger.metrics.collector import SampleCollector
+from gpu_ledger.metrics.health import exporter_samples
 from gpu_ledger.metrics.writer import render
 from gpu_ledger.server.exposition import Exposition
 from gpu_ledger.server.listener import Server

@@ -9,7 +9,7 @@ from gpu_ledger.analysis.node.step import NodeReport, analyse_node
 from gpu_ledger.analysis.pods.resources import GpuResources
 from gpu_ledger.exporters.results import StepResult
 from gpu_ledger.exporters.role import Clock, Source
-from gpu_ledger.metrics.collect import health_samples
+from gpu_ledger.metrics.health import health_samples
 from gpu_ledger.metrics.nodes import node_samples
 from gpu_ledger.metrics.sample import Sample
 from gpu_ledger.model.dra import DraObjects

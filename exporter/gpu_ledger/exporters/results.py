@@ -4,12 +4,12 @@ import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gpu_ledger import words
-from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
 from gpu_ledger.analysis.node.step import NodeReport
 from gpu_ledger.analysis.plans.commands import Shell
 from gpu_ledger.model.health import Health
@@ -19,11 +19,14 @@ from gpu_ledger.sources.usage.agents import usage_of_agent
 from gpu_ledger.views.web.home import as_html
 from gpu_ledger.views.web.nodes import nodes_of
 
+if TYPE_CHECKING:
+    from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
+
 
 class StepResult(Struct, frozen=True):
     now: float
     sources: tuple[tuple[str, Health], ...]  # each with its node, which is empty for the cluster role
-    cluster: ClusterAnalysis | None = None  # the one that the metrics come from
+    cluster: "ClusterAnalysis | None" = None  # the one that the metrics come from
     agents: Mapping[str, NodeReport] = {}  # by node
     usage_sources: tuple[tuple[str, Health], ...] = ()  # the cluster role's, each with the node that it covers
 

@@ -1,11 +1,9 @@
-"""From analysis results to samples."""
+"""The cluster role's results, as samples."""
 
 import math
-import platform
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 
-from gpu_ledger import __version__
 from gpu_ledger.analysis.cluster.free_gpus import free_gpus
 from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
 from gpu_ledger.analysis.cluster.step import ClusterReport
@@ -16,7 +14,6 @@ from gpu_ledger.metrics.plans import plan_samples
 from gpu_ledger.metrics.problems import problem_samples
 from gpu_ledger.metrics.quotas import quota_samples
 from gpu_ledger.metrics.sample import Sample
-from gpu_ledger.model.health import Health
 from gpu_ledger.model.pods import Pod
 
 
@@ -100,18 +97,6 @@ def _total_samples(totals: Totals) -> Iterator[Sample]:
         yield Sample(m.TIME_TO_SCHEDULE, (namespace, resource, "" if bound is SUM else str(bound)), total.value)
     for place, total in totals.rejections.items():
         yield Sample(m.ADMISSION_REJECTIONS, place, total.value)
-
-
-def health_samples(role: str, node: str, sources: Iterable[Health]) -> Iterator[Sample]:
-    for health in sources:
-        yield Sample(m.SOURCE_UP, (health.source, role, node), health.up)
-        yield Sample(m.SOURCE_LAST_SUCCESS, (health.source, role, node), health.last_success)
-        yield Sample(m.SOURCE_DOWN, (health.source, role, node), health.down_for)
-
-
-def exporter_samples(step_seconds: float) -> Iterator[Sample]:
-    yield Sample(m.BUILD_INFO, (__version__, platform.python_version()), 1)
-    yield Sample(m.STEP_DURATION, (), step_seconds)
 
 
 def _pod_labels(pod: Pod, resource: str) -> tuple[str, ...]:

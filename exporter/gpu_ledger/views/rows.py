@@ -1,16 +1,19 @@
 """The parts of an answer, as JSON gives them and as the tables show them. docs/reference/commands.md lists the keys."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from gpu_ledger import words
-from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
 from gpu_ledger.analysis.plans.reclaimable import Holder
 from gpu_ledger.analysis.scheduling.node_info import NodeInfo
 from gpu_ledger.model.states import State
 from gpu_ledger.views.times import timestamp
 from gpu_ledger.words import whole
+
+if TYPE_CHECKING:
+    from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
 
 
 class Basis(Struct, frozen=True):
@@ -50,11 +53,11 @@ class HolderRow(Struct, frozen=True):
     reclaimable: bool
 
 
-def basis(analysis: ClusterAnalysis) -> Basis:
+def basis(analysis: "ClusterAnalysis") -> Basis:
     return Basis(timestamp(analysis.now), analysis.cluster.complete, analysis.usage is not None, analysis.limits)
 
 
-def supply_row(node_info: NodeInfo, resource: str, analysis: ClusterAnalysis) -> SupplyRow:
+def supply_row(node_info: NodeInfo, resource: str, analysis: "ClusterAnalysis") -> SupplyRow:
     known = analysis.cluster.complete
     reserved, free = (node_info.requested.get(resource, 0), max(node_info.free(resource), 0)) if known else (None, None)
     return SupplyRow(

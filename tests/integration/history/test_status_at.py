@@ -4,7 +4,8 @@ import pytest
 
 from gpu_ledger.demo.objects import NVIDIA, node
 from gpu_ledger.metrics import catalogue
-from gpu_ledger.metrics.collect import cluster_samples, health_samples
+from gpu_ledger.metrics.collect import cluster_samples
+from gpu_ledger.metrics.health import health_samples
 from gpu_ledger.metrics.nodes import node_samples
 from gpu_ledger.metrics.sample import Sample
 from gpu_ledger.model.health import Health

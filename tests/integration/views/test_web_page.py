@@ -20,8 +20,9 @@ from gpu_ledger.model.health import Health
 from gpu_ledger.model.states import State
 from gpu_ledger.views.rows import SupplyRow
 from gpu_ledger.views.status.nodes import NodeStatus
+from gpu_ledger.views.web.cluster import MOST_ANSWERS
 from gpu_ledger.views.web.colours import COLOURS
-from gpu_ledger.views.web.home import MOST_ANSWERS, as_html
+from gpu_ledger.views.web.home import as_html
 from gpu_ledger.views.web.nodes import MOST_NODES, Nodes
 from tests.rig.exporter import Exporter
 from tests.rig.programs import eventually
@@ -95,8 +96,9 @@ def test_an_unknown_figure_is_a_question_mark(tab):
     assert tab.locator("article td").all_inner_texts() == [NVIDIA, "4", "?", "?"]
 
 
-def test_jinja2_takes_no_memory_until_the_web_page_is_opened():
-    script = "import sys, gpu_ledger.cli.commands.node, gpu_ledger.views.web.home; print('jinja2' in sys.modules)"
+@pytest.mark.parametrize("module", ["jinja2", "gpu_ledger.analysis.cluster.pipeline"])
+def test_an_agent_starts_without_the_code_that_it_may_never_need(module):
+    script = f"import sys, gpu_ledger.cli.commands.node, gpu_ledger.views.web.home; print('{module}' in sys.modules)"
 
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
 

@@ -4,7 +4,7 @@ import time
 
 from gpu_ledger.demo import objects
 from gpu_ledger.demo.objects import NVIDIA, crash_looping, node
-from gpu_ledger.metrics.collect import health_samples
+from gpu_ledger.metrics.health import health_samples
 from gpu_ledger.model.gpu import HOST, Process
 from gpu_ledger.model.states import Fault
 from gpu_ledger.model.usage import Usage

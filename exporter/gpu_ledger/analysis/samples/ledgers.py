@@ -1,11 +1,11 @@
 """The holdings and the ledger that an agent would export, for the nodes whose usage comes from samples."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from gpu_ledger.analysis.cluster.node_cache import CachedNode
-from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
 from gpu_ledger.analysis.counters import LONGEST_WATCHED_STEP
 from gpu_ledger.analysis.node.device_ids import Slot
 from gpu_ledger.analysis.node.holdings import Holding, HoldingKey
@@ -15,6 +15,9 @@ from gpu_ledger.analysis.plans.reclaimable import HeldUnits
 from gpu_ledger.model.pods import Pod
 from gpu_ledger.model.states import IDLE, Assessment, State
 from gpu_ledger.model.usage import CardUsage, SampledNode
+
+if TYPE_CHECKING:
+    from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
 
 _ROUNDING = 1e-9
 
@@ -27,7 +30,7 @@ class SampledReport(Struct, frozen=True):
 
 
 def advance_sampled_nodes(
-    last: Mapping[str, SampledReport], analysis: ClusterAnalysis, elapsed: float
+    last: Mapping[str, SampledReport], analysis: "ClusterAnalysis", elapsed: float
 ) -> dict[str, SampledReport]:
     if (usage := analysis.usage) is None:
         return {}

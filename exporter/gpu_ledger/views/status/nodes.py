@@ -1,12 +1,12 @@
 """One node's GPUs and their holders, as `status` and the web page show them."""
 
 from collections.abc import Collection, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
 
 from gpu_ledger import words
-from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
 from gpu_ledger.analysis.node.findings import findings_on
 from gpu_ledger.analysis.plans.reclaimable import Holder
 from gpu_ledger.analysis.scheduling.filters import node_conditions
@@ -16,6 +16,9 @@ from gpu_ledger.model.states import State
 from gpu_ledger.model.usage import AGENT, CardUsage
 from gpu_ledger.views.rows import SupplyRow, supply_row
 from gpu_ledger.words import whole
+
+if TYPE_CHECKING:
+    from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
 
 NOT_LISTED = "not in sight"  # a value of `conditions` in JSON
 
@@ -55,7 +58,7 @@ class NodeStatus(Struct, frozen=True):
         return ", ".join(filter(None, (self.model, *conditions)))
 
 
-def nodes_with_gpus(analysis: ClusterAnalysis) -> list[str]:
+def nodes_with_gpus(analysis: "ClusterAnalysis") -> list[str]:
     cards = analysis.usage.cards if analysis.usage else {}
     return [
         name
@@ -65,7 +68,7 @@ def nodes_with_gpus(analysis: ClusterAnalysis) -> list[str]:
     ]
 
 
-def node_status(name: str, analysis: ClusterAnalysis) -> NodeStatus:
+def node_status(name: str, analysis: "ClusterAnalysis") -> NodeStatus:
     cached, node_info, usage = analysis.cache.by_node.get(name), analysis.node_infos.get(name), analysis.usage
     holders = sorted(map(analysis.holder, cached.holders if cached else ()), key=lambda holder: holder.rank)
     cards = usage.cards.get(name, ()) if usage else ()
@@ -83,7 +86,7 @@ def node_status(name: str, analysis: ClusterAnalysis) -> NodeStatus:
     return NodeStatus(name, model, conditions, supplies, rows, findings_on(name, usage), source)
 
 
-def _supplies(node_info: NodeInfo, analysis: ClusterAnalysis) -> list[SupplyRow]:
+def _supplies(node_info: NodeInfo, analysis: "ClusterAnalysis") -> list[SupplyRow]:
     """A resource at zero, as after a change of MIG layout, is shown only if the node has no other."""
     supplies = [supply_row(node_info, name, analysis) for name in node_info.gpu_resources(analysis.resources)]
     return [supply for supply in supplies if supply.capacity or supply.reserved] or supplies

@@ -1,30 +1,25 @@
 """The web page that an exporter serves at /. Its markup is in templates/home.html."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpu_ledger import words
-from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
-from gpu_ledger.analysis.cluster.quota_use import quota_uses
 from gpu_ledger.analysis.plans.commands import Shell
 from gpu_ledger.model.health import Health
 from gpu_ledger.model.states import State
-from gpu_ledger.views.explain import subject
-from gpu_ledger.views.explain.answers import Answers
-from gpu_ledger.views.explain.text import write_explanation
-from gpu_ledger.views.quota_rows import quota_row
 from gpu_ledger.views.status.nodes import GpuRow, NodeStatus
-from gpu_ledger.views.text.tables import quota_table
 from gpu_ledger.views.times import timestamp
-from gpu_ledger.views.web.nodes import MOST_NODES, Nodes
+from gpu_ledger.views.web.nodes import Nodes
 from gpu_ledger.views.web.render import render
-from gpu_ledger.views.web.writer import Block, BlockWriter
+from gpu_ledger.views.web.writer import Block
+
+if TYPE_CHECKING:
+    from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
 
 Sources = Sequence[tuple[str, Health]]
 """The health of each source, with its node's name. The name is empty for the cluster role."""
 
 MOST_ROWS = 64  # for each node
-MOST_ANSWERS = 10
 MOST_AGENTS_DOWN = 10
 
 
@@ -43,7 +38,7 @@ class _GpuLine(NamedTuple):
 
 def as_html(
     now: float,
-    analysis: ClusterAnalysis | None,
+    analysis: "ClusterAnalysis | None",
     nodes: Nodes,
     sources: Sources,
     shell: Shell,
@@ -52,6 +47,12 @@ def as_html(
     """`usage_sources` are the cluster role's, each with the node that it covers."""
     agents = [(node, health) for node, health in usage_sources if node]
     sources = [*sources, *(entry for entry in usage_sources if not entry[0])]
+    explanation: Sequence[Block] = ()
+    quotas: Sequence[Block] = ()
+    if analysis:
+        from gpu_ledger.views.web import cluster  # an agent has no use for the 3 MiB of code behind it
+
+        explanation, quotas = cluster.explanation(analysis, shell), cluster.quotas(analysis)
     return render(
         "home.html",
         as_of=timestamp(now),
@@ -62,13 +63,13 @@ def as_html(
         nodes=[(node, _gpu_lines(node)) for node in nodes.shown],
         more_nodes=nodes.more,
         most_rows=MOST_ROWS,
-        explanation=_explanation(analysis, shell) if analysis else (),
-        quotas=_quotas(analysis) if analysis else (),
+        explanation=explanation,
+        quotas=quotas,
         sources=sorted((*_source_rows(sources, now), *_agent_rows(agents, now)), key=lambda row: row[2] == "up"),
     )
 
 
-def _headlines(analysis: ClusterAnalysis | None, nodes: Nodes, sources: Sources) -> list[_Headline]:
+def _headlines(analysis: "ClusterAnalysis | None", nodes: Nodes, sources: Sources) -> list[_Headline]:
     known = analysis or nodes.shown
     waiting = len({pod.key for wait in analysis.waits for pod in wait.pods}) if analysis else None
     held_back = len({work.key for work in analysis.held_back}) if analysis else 0
@@ -100,22 +101,6 @@ def _gpu_line(row: GpuRow) -> _GpuLine:
         words.card(row.gpu),
     )
     return _GpuLine(row.state, f"{row.namespace}/{row.pod}", [detail for detail in details if detail])
-
-
-def _explanation(analysis: ClusterAnalysis, shell: Shell) -> Sequence[Block]:
-    answers = Answers(analysis, subject.in_namespaces(analysis, ()), shell, MOST_ANSWERS)
-    write_explanation(writer := BlockWriter(), answers, MOST_ANSWERS, most_listed=MOST_ANSWERS)
-    return writer.blocks
-
-
-def _quotas(analysis: ClusterAnalysis) -> Sequence[Block]:
-    """Those that the most work waits for, and then the most wasted."""
-    uses, writer = sorted(quota_uses(analysis), key=lambda use: (-use.waiting, -use.wasted)), BlockWriter()
-    if uses:
-        quota_table(writer, list(map(quota_row, uses[:MOST_NODES])))
-    if more := len(uses[MOST_NODES:]):
-        writer.paragraph(f"To see the other {more:,}, run gpu-ledger status.")
-    return writer.blocks
 
 
 def _source_rows(sources: Sources, now: float) -> Iterator[tuple[str, ...]]:

@@ -2,16 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
 from gpu_ledger import words
-from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
 from gpu_ledger.analysis.node.findings import findings
 from gpu_ledger.analysis.node.step import NodeReport
 from gpu_ledger.model.states import IDLE, State
 from gpu_ledger.views.status.nodes import GpuRow, NodeStatus, node_status, nodes_with_gpus
+
+if TYPE_CHECKING:
+    from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
 
 MOST_NODES = 60
 
@@ -25,7 +27,7 @@ class Nodes(NamedTuple):
     unknown_pods: int = 0
 
 
-def nodes_of(analysis: ClusterAnalysis | None, agents: Mapping[str, NodeReport]) -> Nodes:
+def nodes_of(analysis: "ClusterAnalysis | None", agents: Mapping[str, NodeReport]) -> Nodes:
     """An agent's data overrides the cluster role's."""
     local = {name: _from_agent(name, report, analysis) for name, report in agents.items()}
     rows = [(name, row) for name, node in local.items() for row in node.gpus if row.pod]
@@ -46,7 +48,7 @@ def nodes_of(analysis: ClusterAnalysis | None, agents: Mapping[str, NodeReport])
 
 
 def _worst_first(
-    analysis: ClusterAnalysis | None, local: Mapping[str, NodeStatus], wasted: Mapping[str, float]
+    analysis: "ClusterAnalysis | None", local: Mapping[str, NodeStatus], wasted: Mapping[str, float]
 ) -> list[str]:
     """The nodes in plans, then full nodes with waste, any others with waste, and those with faults."""
     names, faulty, full, planned = {*local}, {name for name, node in local.items() if node.findings}, {*wasted}, []
@@ -61,7 +63,7 @@ def _worst_first(
     return list(dict.fromkeys((*planned, *ranked)))
 
 
-def _from_agent(name: str, report: NodeReport, analysis: ClusterAnalysis | None) -> NodeStatus:
+def _from_agent(name: str, report: NodeReport, analysis: "ClusterAnalysis | None") -> NodeStatus:
     known = analysis and name in analysis.cache.by_node and node_status(name, analysis)
     return replace(
         known or NodeStatus(name, "", (), (), (), ()),
