@@ -293,7 +293,7 @@ spec:
                 - 'true'
       containers:
       - name: node
-        image: localhost/gpu-ledger:0.1.0
+        image: localhost/gpu-ledger:0.2.0
         imagePullPolicy: IfNotPresent
         args:
         - node
@@ -357,7 +357,7 @@ spec:
             drop:
             - ALL
       - name: nvml
-        image: localhost/gpu-ledger:0.1.0
+        image: localhost/gpu-ledger:0.2.0
         imagePullPolicy: IfNotPresent
         command:
         - gpu-ledger-nvml
@@ -485,7 +485,7 @@ spec:
                 - 'true'
       containers:
       - name: node
-        image: localhost/gpu-ledger:0.1.0
+        image: localhost/gpu-ledger:0.2.0
         imagePullPolicy: IfNotPresent
         args:
         - node
@@ -600,7 +600,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: cluster
-        image: localhost/gpu-ledger:0.1.0
+        image: localhost/gpu-ledger:0.2.0
         imagePullPolicy: IfNotPresent
         args:
         - cluster

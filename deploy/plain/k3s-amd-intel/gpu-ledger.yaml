@@ -275,7 +275,7 @@ spec:
       hostPID: true
       containers:
       - name: node
-        image: localhost/gpu-ledger:0.1.0
+        image: localhost/gpu-ledger:0.2.0
         imagePullPolicy: IfNotPresent
         args:
         - node
@@ -390,7 +390,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: cluster
-        image: localhost/gpu-ledger:0.1.0
+        image: localhost/gpu-ledger:0.2.0
         imagePullPolicy: IfNotPresent
         args:
         - cluster

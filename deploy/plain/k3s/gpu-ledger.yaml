@@ -276,7 +276,7 @@ spec:
       runtimeClassName: nvidia
       containers:
       - name: node
-        image: localhost/gpu-ledger:0.1.0
+        image: localhost/gpu-ledger:0.2.0
         imagePullPolicy: IfNotPresent
         args:
         - node
@@ -340,7 +340,7 @@ spec:
             drop:
             - ALL
       - name: nvml
-        image: localhost/gpu-ledger:0.1.0
+        image: localhost/gpu-ledger:0.2.0
         imagePullPolicy: IfNotPresent
         command:
         - gpu-ledger-nvml
@@ -416,7 +416,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: cluster
-        image: localhost/gpu-ledger:0.1.0
+        image: localhost/gpu-ledger:0.2.0
         imagePullPolicy: IfNotPresent
         args:
         - cluster
