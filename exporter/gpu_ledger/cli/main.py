@@ -16,10 +16,7 @@ from gpu_ledger.cli.settings.layers import resolve
 from gpu_ledger.errors import LedgerError, UsageError
 from gpu_ledger.words import listing, printable, suggest
 
-_OUT_OF_MEMORY = (
-    "ran out of memory. Raise the limit (ulimit -v), or use a machine with more. "
-    "A dump needs up to three times its size."
-)
+_OUT_OF_MEMORY = "ran out of memory. Raise any limit on it, such as ulimit -v, or use a machine with more."
 
 
 def collect_garbage_rarely() -> None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 import msgspec
@@ -39,6 +39,7 @@ class _Head(msgspec.Struct, rename="camel"):
     items: Raw = Raw()
 
 
+_ENCODER = msgspec.json.Encoder()
 _DOCUMENTS = msgspec.json.Decoder(Raw)
 _HEADS = msgspec.json.Decoder(_Head | list[Raw])
 _NOT_AN_OBJECT = "the file is cut off, or contains something that is not a Kubernetes object"
@@ -56,18 +57,33 @@ def objects(data: bytes, parsed: Callable[[int], None] = lambda _: None) -> Iter
     for pattern, what in _OTHER_OUTPUT.items():
         if not is_json and re.match(pattern, start):
             raise LedgerError(what)
-    for document in _json_documents(data) if is_json else _yaml_documents(data, parsed):
-        yield from _flatten(document, "", "")
+    if is_json:
+        for document in _json_documents(data):
+            yield from _flatten(document, "", "")
+    else:
+        yield from _yaml_objects(data, parsed)
 
 
-def _yaml_documents(data: bytes, parsed: Callable[[int], None]) -> Iterator[Raw]:
+def _yaml_objects(data: bytes, parsed: Callable[[int], None]) -> Iterator[tuple[str, str, bytes]]:
     counter = count(1)
 
-    def as_json(value: Any) -> Raw:
+    def pack(item: Any) -> Raw:
         parsed(next(counter))
-        return Raw(msgspec.json.encode(value))
+        return _as_json(item)
 
-    return map(as_json, parse_yaml(data, as_json))
+    for document in parse_yaml(data, pack):
+        # The items are kept apart, because joining them would copy the whole List.
+        items: list[Any] = []
+        if isinstance(document, list):
+            document, items = [], document
+        elif isinstance(document, dict) and isinstance(document.get("items"), list):
+            document, items = document | {"items": []}, document["items"]
+        yield from _flatten(_as_json(document), "", "", map(_as_json, items))
+
+
+def _as_json(value: Any) -> Raw:
+    _ENCODER.encode_into(value, buffer := bytearray())  # encode() crashes the process if memory runs out
+    return Raw(bytes(buffer))
 
 
 def _json_documents(data: bytes) -> Iterable[Raw]:
@@ -89,13 +105,15 @@ def _json_problem(data: bytes, error: str) -> str:
     return f"{what} (line {line}, column {column}: {problem})"
 
 
-def _flatten(document: Raw, implied_version: str, implied_kind: str) -> Iterator[tuple[str, str, bytes]]:
+def _flatten(
+    document: Raw, implied_version: str, implied_kind: str, more_items: Iterable[Raw] = ()
+) -> Iterator[tuple[str, str, bytes]]:
     try:
         head = _HEADS.decode(document)
     except msgspec.ValidationError:
         raise LedgerError(_NOT_AN_OBJECT) from None
     if isinstance(head, list):
-        for item in head:
+        for item in chain(head, more_items):
             yield from _flatten(item, implied_version, implied_kind)
         return
     kind = implied_kind if head.kind is msgspec.UNSET else head.kind
@@ -110,7 +128,7 @@ def _flatten(document: Raw, implied_version: str, implied_kind: str) -> Iterator
         if isinstance(metadata := msgspec.json.decode(head.metadata), dict) and metadata.get("continue"):
             raise LedgerError("the file is one page of a longer list")
         if not _NO_ITEMS.fullmatch(head.items):
-            yield from _flatten(head.items, version, kind[: -len("list")])
+            yield from _flatten(head.items, version, kind[: -len("list")], more_items)
     elif kind == "Table":
         raise LedgerError("the file is a Table from the API, which does not show requests")
     else:
