@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from gpu_ledger.cli.main import main
+from gpu_ledger.demo.claims import DRIVER, claim, device, device_class, resource_slice
 from gpu_ledger.demo.objects import NVIDIA, container, node
 from gpu_ledger.demo.quotas import cluster_queue, flavor, local_queue, queued_job, resource_quota
 from tests.rig.simulation import HOUR, NOW, crasher, holder, manifest, marked, with_metadata
@@ -360,3 +361,18 @@ def test_bad_input_names_its_cause(run, manifests, flags, words):
 
     assert (bool(status), out) == (True, "")
     assert words in error
+
+
+def test_a_device_that_a_selector_picks_is_promised_once(fit):
+    devices = [device(f"gpu-{n}", productName=model) for n, model in enumerate(["L4", "L4", "A30", "A30", "A30"])]
+    cluster = [node("a", {}), device_class(), resource_slice("a", *devices)]
+
+    def asking(name, replicas, model):
+        spec = claim(f"ml/{name}", NOW, f"device.attributes['{DRIVER}'].productName == '{model}'")["spec"]
+        claims = [{"name": "gpu", "resourceClaimTemplateName": name}]
+        made_from = manifest("resource.k8s.io/v1", "ResourceClaimTemplate", name, {"spec": spec})
+        return made_from, deployment(replicas, name, gpus=0, resourceClaims=claims)
+
+    rows = fit(*asking("first", 1, "L4"), *asking("other", 1, "A30"), *asking("last", 2, "L4"), nodes=cluster)
+
+    assert [outcome(row) for row in rows] == [(True, 2, 1, ""), (True, 3, 1, ""), (False, 1, 1, "claim")]

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from enum import StrEnum
-from itertools import count
+from zlib import crc32
 
 from msgspec import Struct
 
@@ -47,13 +47,15 @@ def narrowed_prefix(device_class: str) -> str:
 
 
 class ResourceNames:
-    """A resource for each set of devices that requests could get. It keeps its name from one reading to the next."""
+    """A resource for each set of devices that requests could get. It keeps its name from one reading to the next.
+
+    A new name follows from the request alone, because `fit` compares requests from separate analyses.
+    """
 
     def __init__(self, supply: DeviceSupply, last: "ResourceNames | None") -> None:
         self._supply = supply
         self._names: dict[Hashable, str] = {}
         self._earlier: Mapping[Hashable, str] = last._names if last else {}
-        self._numbers: Iterator[int] = last._numbers if last else count()
         self._taken: set[str] = set()
 
     def of(self, request: DeviceRequest, tolerations: tuple[Toleration, ...]) -> str:
@@ -65,7 +67,9 @@ class ResourceNames:
         if by_result not in self._names:
             name = self._earlier.get(by_result) or self._earlier.get(by_text)
             if name is None or name in self._taken:
-                name = f"{narrowed_prefix(device_class)}{next(self._numbers)}"
+                name = f"{narrowed_prefix(device_class)}{crc32(repr(by_text).encode()):x}"
+                while name in self._taken:
+                    name += "+"
             self._taken.add(self._names.setdefault(by_result, name))
         return self._names.setdefault(by_text, self._names[by_result])
 
