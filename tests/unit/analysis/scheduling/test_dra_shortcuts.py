@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from gpu_ledger.analysis.scheduling.dra import matching
 from gpu_ledger.analysis.scheduling.dra.matching import Attributes, Matcher
 from gpu_ledger.analysis.scheduling.dra.selectors import passes
+from gpu_ledger.analysis.scheduling.dra.supply import DeviceSupply
 from gpu_ledger.demo.claims import DRIVER, allocated, claim, claiming, device, device_class, resource_slice
 from gpu_ledger.demo.objects import crash_looping, node
 from tests.rig.partitions import CLASSES, MIG, partitioned, request_for, some_partitions, taint_rule
-from tests.rig.simulation import HOUR, LONG_AGO, NOW, ClusterRole, dra_of, holder, planned, waiter
+from tests.rig.simulation import HOUR, LONG_AGO, NOW, RESOURCES, ClusterRole, dra_of, holder, planned, waiter
 
 ON = f"device.attributes['{DRIVER}']"
 TESTS = [
@@ -88,6 +89,16 @@ def test_costly_selectors_do_not_keep_a_cheap_one_from_its_answer(monkeypatch):
     assert not costly[0].unknown
     assert costly[-1].unknown
     assert not matcher.match([f"{ON}.uuid == 'u1'"]).unknown
+
+
+def test_selectors_of_claims_do_not_keep_a_device_class_from_its_answer(monkeypatch):
+    monkeypatch.setattr(matching, "_FOR_ALL_CHEAP", 10_000)
+    supply = DeviceSupply(dra_of([*CLASSES, resource_slice("a", device("gpu-0"))]), RESOURCES)
+
+    for n in range(30):
+        supply.select(DRIVER, (f"{ON}.uuid == 'u{n}'",))
+
+    assert not supply.select(MIG).devices
 
 
 def test_two_selectors_for_the_same_card_are_not_both_promised_it():

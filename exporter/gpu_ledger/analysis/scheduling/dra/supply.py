@@ -116,6 +116,8 @@ class DeviceSupply:
         self._by_result: dict[tuple[Bits, bool], Selection] = {}
         self._earlier: Mapping[tuple[Bits, bool], Selection] = same._by_result if same else {}
         self._room = _MOST_SELECTED
+        for name in self.gpu_classes:  # first, so that the requests' selectors cannot use up the matcher's allowance
+            self.select(name)
 
     def select(self, device_class: str, selectors: tuple[str, ...] = ()) -> Selection:
         if (device_class, selectors) not in self._selections:
