@@ -39,10 +39,8 @@ class GpuResources:
     ) -> None:
         self._extra, self._ignored, self._unmeasured = tuple(extra), tuple(ignored), tuple(unmeasured)
         self._ignored_pattern = re.compile("|".join(map(translate, (*_BY_EXTENDER, *self._ignored))))
-        self._pattern = re.compile(
-            "|".join(translate(pattern) for pattern in (*_EXTENDED, *_DRA, *self._unmeasured, *self._extra))
-        )
-        self._is_gpu = lru_cache(maxsize=1024)(lambda name: bool(self._pattern.match(name)) and "NVSwitch" not in name)
+        pattern = re.compile("|".join(map(translate, (*_EXTENDED, *_DRA, *self._unmeasured, *self._extra))))
+        self._is_gpu = lru_cache(maxsize=1024)(lambda name: bool(pattern.match(name)) and "NVSwitch" not in name)
 
     def __contains__(self, name: str) -> bool:
         return self._is_gpu(name)

@@ -116,6 +116,16 @@ def test_pods_without_gpus_have_no_series_and_an_hour_after_churn_none_is_left()
     assert left == empty
 
 
+def test_resources_with_a_readings_device_classes_are_freed_without_a_garbage_collection():
+    gc.disable()
+    try:
+        resources = weakref.ref(RESOURCES.with_classes(["large-cards"]))
+
+        assert resources() is None
+    finally:
+        gc.enable()
+
+
 def test_the_last_steps_analysis_is_freed_without_a_garbage_collection():
     play = Play(SimpleNamespace(time=lambda: NOW, monotonic=lambda: 0))
     gc.disable()
