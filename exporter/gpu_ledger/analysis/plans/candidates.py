@@ -78,8 +78,14 @@ class Candidates:
         for budget in budgets or ():
             self._budgets[budget.namespace].append(budget)
         self._levels: dict[Hashable, tuple[Sequence[Pod], Disruption]] = {}
+        self._by_uid: dict[str, Candidate] = {}
 
     def of(self, holder: Holder) -> Candidate:
+        if (candidate := self._by_uid.get(uid := holder.pod.uid)) is None:
+            candidate = self._by_uid[uid] = self._candidate(holder)
+        return candidate
+
+    def _candidate(self, holder: Holder) -> Candidate:
         pod = holder.pod
         if (level := stop_level(pod, self._owners)) not in self._levels:
             stopped = stopped_with(pod, self._owners)

@@ -42,7 +42,6 @@ class Protections:
         self._analysis = analysis
         self._planned = {holder.pod.key: key for key, plan in analysis.plans.items() for holder in plan.holders}
         # Thousands of waits can list the same holders.
-        self._candidates: dict[PodKey, Candidate] = {}
         self._rows: dict[tuple[PodKey, Protection, str], ProtectedRow] = {}
 
     def of(self, holder: Holder, wait: Wait | HeldBack | None) -> ProtectedRow | None:
@@ -56,9 +55,7 @@ class Protections:
             key = holder.pod.key
             if not holder.wastes_all or (plan and self._planned.get(key) == plan):
                 continue
-            if key not in self._candidates:
-                self._candidates[key] = self._analysis.candidates.of(holder)
-            if why := self._why(self._candidates[key], wait, family):
+            if why := self._why(self._analysis.candidates.of(holder), wait, family):
                 row = ProtectedRow(*key, holder.pod.node, why[0], why[1] or _TEXTS[why[0]])
                 rows[key] = self._rows.setdefault((key, *why), row)
         return rows
