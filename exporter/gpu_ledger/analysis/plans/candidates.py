@@ -8,6 +8,7 @@ from msgspec import Struct
 from gpu_ledger.analysis.owners.index import OwnerIndex, OwnerKey
 from gpu_ledger.analysis.plans.reclaimable import Holder
 from gpu_ledger.analysis.plans.removal import stop_level, stopped_with, unseen_replicas
+from gpu_ledger.analysis.scheduling.neighbours import selects
 from gpu_ledger.model.owners import DisruptionBudget
 from gpu_ledger.model.pods import Pod
 
@@ -111,6 +112,5 @@ class Candidates:
                 working.append(pod)
             elif holder is None or holder.in_service:
                 priority = max(priority, pod.priority) if holder else priority
-                budgets = self._budgets[pod.namespace]
-                guarded |= {(b, pod.uid) for b in budgets if all(r.met_by(pod.labels.get(r.key)) for r in b.selector)}
+                guarded |= {(b, pod.uid) for b in self._budgets[pod.namespace] if selects(b.selector, pod.labels)}
         return Disruption(working, priority, frozenset(guarded))

@@ -37,8 +37,7 @@ def advance_sampled_nodes(
     reports = {}
     for node, source in usage.sampled_nodes.items():
         cached, cards = analysis.cache.by_node[node], usage.cards[node]
-        pods = {request.pod.uid: request.pod for request in cached.requests}.values()
-        holdings = [_holding(pod, part) for pod in pods for part in analysis.holder(pod).parts]
+        holdings = [_holding(pod, part) for pod in cached.holders for part in analysis.holder(pod).parts]
         held = [holding for holding, _ in holdings]
         ledger = advance_ledger(
             last[node].ledger if node in last else Ledger(),

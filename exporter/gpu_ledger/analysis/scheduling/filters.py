@@ -79,7 +79,7 @@ def _by_label(nodes: Sequence[Node], label: str | None) -> Mapping[str, Bits]:
 
 def repels(taint: Taint, placement: Placement) -> bool:
     return taint.effect in ("NoSchedule", "NoExecute") and not any(
-        _tolerates(toleration, taint) for toleration in placement.tolerations
+        tolerates(toleration, taint) for toleration in placement.tolerations
     )
 
 
@@ -98,7 +98,7 @@ def _meeting(requirement: Requirement, values: Mapping[str, Bits]) -> Bits:
     return 0
 
 
-def _tolerates(toleration: Toleration, taint: Taint) -> bool:
+def tolerates(toleration: Toleration, taint: Taint) -> bool:
     if toleration.effect not in ("", taint.effect) or toleration.key not in ("", taint.key):
         return False
     if toleration.operator in ("", "Equal"):

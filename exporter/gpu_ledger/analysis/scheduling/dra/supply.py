@@ -13,6 +13,7 @@ from gpu_ledger.analysis.pods.resources import GpuResources
 from gpu_ledger.analysis.scheduling.bitsets import Bits, bits_of, members, union
 from gpu_ledger.analysis.scheduling.dra.matching import Attributes, Matcher, Verdicts
 from gpu_ledger.analysis.scheduling.dra.selectors import names_in
+from gpu_ledger.analysis.scheduling.filters import tolerates
 from gpu_ledger.model.dra import (
     DeviceClass,
     DeviceKey,
@@ -39,7 +40,7 @@ class NodeDevice(Struct, frozen=True):
     taints: tuple[DeviceTaint, ...]
 
     def untolerated(self, tolerations: Sequence[Toleration]) -> list[DeviceTaint]:
-        return [each for each in self.taints if not any(_tolerates(one, each.taint) for one in tolerations)]
+        return [each for each in self.taints if not any(tolerates(one, each.taint) for one in tolerations)]
 
 
 class Selection:
@@ -154,11 +155,6 @@ class DeviceSupply:
             chosen = (self._published.devices[position] for position in members(devices))
             self._by_result[key] = self._earlier.get(key) or Selection({k: d for k, d in chosen if d.node}, exact=exact)
         return self._by_result[key]
-
-
-def _tolerates(toleration: Toleration, taint: Taint) -> bool:
-    in_scope = toleration.effect in ("", taint.effect) and toleration.key in ("", taint.key)
-    return in_scope and (toleration.operator == "Exists" or toleration.value == taint.value)
 
 
 def _is_gpu(device_class: DeviceClass, resources: GpuResources) -> bool:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from sys import intern
 from typing import Annotated
 
@@ -12,7 +11,7 @@ from gpu_ledger.analysis.owners.workloads import owner_of, workload_of
 from gpu_ledger.analysis.pods.resources import GpuResources
 from gpu_ledger.model.pods import Workload
 from gpu_ledger.model.quotas import FlavorResource, KueueWorkload, Pending, PodSet, Reservation
-from gpu_ledger.sources.kubernetes.kinds.decode import Json, amounts, decoding, seconds, shared
+from gpu_ledger.sources.kubernetes.kinds.decode import Json, amounts, decoding, one_copy, seconds, shared
 from gpu_ledger.sources.kubernetes.kinds.pods import template_pod
 from gpu_ledger.sources.kubernetes.kinds.schema import Condition, Int64, Metadata, Quantities, Shape, Template
 
@@ -131,12 +130,7 @@ def _reservation(work: _Workload, resources: GpuResources, *, ending: bool) -> R
     with_gpus = any(key.resource in resources and units for key, units in usage.items())
     # Without its assignments, as in a dump that someone has trimmed, it is still known to be admitted.
     with_gpus = with_gpus or not admission.pod_set_assignments
-    return _one(Reservation(admission.cluster_queue, tuple(usage.items()), ending)) if with_gpus else None
-
-
-@lru_cache(maxsize=1024)
-def _one(reservation: Reservation) -> Reservation:
-    return reservation
+    return one_copy(Reservation(admission.cluster_queue, tuple(usage.items()), ending)) if with_gpus else None
 
 
 def _pending(work: _Workload, conditions: Mapping[str, Condition], resources: GpuResources) -> Pending:
