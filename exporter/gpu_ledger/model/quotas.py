@@ -94,8 +94,7 @@ class Pending(Struct, frozen=True, gc=False):
     pod_sets: tuple[PodSet, ...]
     gpus: Amounts  # the sum over all its pods
     in_line_since: float | None  # None while Kueue does not consider it, as in the back-off after an eviction
-    reason: str  # Kueue's own, like the message
-    message: str
+    message: str  # Kueue's own
     evicted: bool  # the message is about an eviction
 
 

@@ -155,7 +155,7 @@ class Additions:
             gpus.update({resource: units * each.pods for resource, units in each.pod.gpus.items()})
         absent = local_queues and not any((q.namespace, q.name) == (submission.namespace, name) for q in local_queues)
         message = f"LocalQueue {name} doesn't exist" if absent else ""  # as Kueue would say
-        pending = Pending(name, pod_sets or submission.pod_sets, gpus, self._now, "", message, evicted=False)
+        pending = Pending(name, pod_sets or submission.pod_sets, gpus, self._now, message, evicted=False)
         namespace, workload = submission.key
         priority = submission.pod_sets[0].pod.priority
         self._workloads += [

@@ -150,7 +150,6 @@ def _pending(work: _Workload, conditions: Mapping[str, Condition], resources: Gp
         pod_sets=tuple(pods for pods, _ in pod_sets),
         gpus=shared(gpus),
         in_line_since=None if out_of_line else seconds(in_line_since) or 0,
-        reason=intern(why.reason or ""),
         message=intern(why.message or ""),
         evicted=evicted is not None and evicted.message == why.message,
     )
