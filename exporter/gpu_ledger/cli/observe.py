@@ -92,12 +92,15 @@ def observe(
                 f"You may list pods only in {words.listing(scope.namespaces, 10)}. Pods in other namespaces may hold "
                 "GPUs, so no GPU is reported as free and no pod is named for removal."
             )
+        matters = {
+            "budgets": cluster.complete,  # otherwise there are no plans
+            "daemonsets": cluster.complete,
+            "namespaces": cluster.complete,
+            "dra": any(pod.claims for pod in cluster.pods),
+            "taint_rules": bool(cluster.dra.slices),
+            "volumes": any(pod.scheduling and pod.scheduling.volume_claims for pod in cluster.pods),
+        }
         for source, problem in watch.problems.items():
-            matters = {"dra": any(pod.claims for pod in cluster.pods), "namespaces": cluster.complete}
-            matters |= {"budgets": cluster.complete}  # otherwise there are no plans
-            matters |= {"taint_rules": bool(cluster.dra.slices)}
-            matters |= {"volumes": any(pod.scheduling and pod.scheduling.volume_claims for pod in cluster.pods)}
-            matters |= {"daemonsets": cluster.complete}
             if problem and matters.get(source, True):
                 limits.append(f"{_OPTIONAL.get(source, 'Some objects')} could not be read: {problem}")
         return analyse(cluster, time.time(), reader.read(), limits)

@@ -18,9 +18,8 @@ class Admitter:
         self._stock, self._tally, self._quotas = stock, stock.tally, stock.quotas
         self._admitted: set[HeldBack] = set()
         self._hopeless: set[int] = set()  # this only saves work
-        self._left_over: defaultdict[Limit, list[PlanKey]] = defaultdict(
-            list
-        )  # by root: plans that free more than they use
+        # By root: the plans that free more than they use.
+        self._left_over: defaultdict[Limit, list[PlanKey]] = defaultdict(list)
         # By root and then by shape, in their queues' order: the work that would take quota if it became free.
         self._takers: defaultdict[Limit, defaultdict[int, list[HeldBack]]] = defaultdict(lambda: defaultdict(list))
         for work in self._quotas.waiting:
