@@ -52,7 +52,7 @@ class Gpu:
 
 
 class Driver:
-    """RTX A5000s, each with the two small Xorg processes of incident 1."""
+    """RTX A5000s, each with two small Xorg processes, as on a workstation."""
 
     def __init__(self, folder, count, host=None):
         self.file, self.host = folder / "nvml.txt", host or Host(folder)
