@@ -79,11 +79,11 @@ class Candidates:
         for budget in budgets or ():
             self._budgets[budget.namespace].append(budget)
         self._levels: dict[Hashable, tuple[Sequence[Pod], Disruption]] = {}
-        self._by_uid: dict[str, Candidate] = {}
+        self._by_pod: dict[tuple[str, str], Candidate] = {}
 
     def of(self, holder: Holder) -> Candidate:
-        if (candidate := self._by_uid.get(uid := holder.pod.uid)) is None:
-            candidate = self._by_uid[uid] = self._candidate(holder)
+        if (candidate := self._by_pod.get(key := holder.pod.key)) is None:
+            candidate = self._by_pod[key] = self._candidate(holder)
         return candidate
 
     def _candidate(self, holder: Holder) -> Candidate:
