@@ -67,8 +67,8 @@ def _ledger_samples(node: str, ledger: Ledger) -> Iterator[Sample]:
         yield Sample(m.GPU_SECONDS, (node, model, namespace, state), total.value, carried)
     for (model, namespace, carried), total in ledger.busy.items():
         yield Sample(m.BUSY_SECONDS, (node, model, namespace), total.value, carried)
-    for ((model, namespace, carried), workload), total in ledger.wasted.items():
-        yield Sample(m.WASTED_SECONDS, (node, model, namespace, *workload), total.value, carried)
+    for ((model, namespace, carried), workload), seconds in ledger.exported_waste():
+        yield Sample(m.WASTED_SECONDS, (node, model, namespace, *workload), seconds, carried)
     for (namespace, carried), total in ledger.known.items():
         yield Sample(m.KNOWN_UNIT_SECONDS, (node, namespace), total.value, carried)
 

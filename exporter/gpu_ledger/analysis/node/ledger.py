@@ -1,7 +1,7 @@
 """The ledger: counters that put each second of each card in exactly one state."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -14,6 +14,7 @@ from gpu_ledger.model.pods import CarriedLabels, Workload
 from gpu_ledger.model.states import UNHELD, State
 
 _HELD = tuple(state for state in State if state not in (*UNHELD, State.NO_POD))  # only a DRA claim can be NO_POD
+_LAST_SCRAPES = 5 * 60  # seconds
 
 
 class Account(NamedTuple):
@@ -28,6 +29,15 @@ class Ledger(Struct, frozen=True):
     wasted: Mapping[tuple[Account, Workload], Total] = {}
     known: Mapping[tuple[str, CarriedLabels], Total] = {}  # unit-seconds in any state but unknown, by namespace
     accounts: frozenset[tuple[Account, Workload]] = frozenset()  # the accounts that the previous step counted
+
+    def exported_waste(self) -> Iterator[tuple[tuple[Account, Workload], float]]:
+        """Short Jobs can leave hundreds of these counters in an hour, so few outlast their workload for long.
+
+        The more a counter holds, the longer a gap in scraping it outlasts. If its workload returns, it continues.
+        """
+        for owner, total in self.wasted.items():
+            if owner in self.accounts or (total.value and total.unmoved_for < _LAST_SCRAPES + total.value):
+                yield owner, total.value
 
 
 def advance_ledger(

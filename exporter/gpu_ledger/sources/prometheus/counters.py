@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from gpu_ledger.metrics import catalogue as m
-from gpu_ledger.metrics.scrapes import AGENT, TARGET, agent_rank
+from gpu_ledger.metrics.scrapes import AGENT, LONGEST_PAUSE, MOST_UNSEEN, TARGET, agent_rank
 from gpu_ledger.model.history import NAMESPACE, NODE, WORKLOAD, Amount, Place
 from gpu_ledger.model.pods import Workload
 from gpu_ledger.sources.prometheus.client import LOOKBACK, Store, in_parts, matchers_for, number
@@ -18,6 +18,7 @@ _MOST_POINTS = 2000
 _POINTS_AT_ONCE = 100  # of each series, so that a response stays small
 _RATE_WINDOW = 900
 _OVERLAP_STEPS = 240
+_SMALL = 3600  # GPU-seconds
 _OF_AGENTS = 'role="node"'
 _SCRAPE = ("cluster", *TARGET.split(", "))
 
@@ -119,16 +120,24 @@ class Counters:
     def ledger(self, start: float, end: float) -> Iterator[Amount]:
         shares = self._agent_shares(end - start, end)
         weighted = f" * on ({AGENT}) group_left () ({shares})" if shares else ""
-        for what, metric, more in (
-            ("gpu", m.GPU_SECONDS, ", state"),
-            ("busy", m.BUSY_SECONDS, ""),
-            ("wasted", m.WASTED_SECONDS, ", workload_kind, workload"),
+        for what, gained, more in (
+            ("gpu", f"increase({self._series(m.GPU_SECONDS.name, end - start)})", ", state"),
+            ("busy", f"increase({self._series(m.BUSY_SECONDS.name, end - start)})", ""),
+            ("wasted", self._wasted(end - start), ", workload_kind, workload"),
         ):
-            query = (
-                f"sum by ({self._keys}, model{more}) (increase({self._series(metric.name, end - start)}){weighted}) > 0"
-            )
-            for row in self._prometheus.query(query, end):
+            for row in self._prometheus.query(f"sum by ({self._keys}, model{more}) ({gained}{weighted}) > 0", end):
                 yield self._amount(what, row.metric, number(row.value), "state")
+
+    def _wasted(self, length: float) -> str:
+        """A small counter is counted exactly, unless it was reset.
+
+        A short Job can waste all its seconds before its first scrape, and increase() would then count none of them.
+        """
+        windows = length, LONGEST_PAUSE, length + LONGEST_PAUSE
+        now, before, both = (self._series(m.WASTED_SECONDS.name, window) for window in windows)
+        first = f"min_over_time({now})"
+        base = f"last_over_time({before} offset {round(length * 1000)}ms) or {first} * ({first} > bool {MOST_UNSEEN})"
+        return f"((last_over_time({now}) < {_SMALL}) - ({base}) unless resets({both}) > 0 or increase({now}))"
 
     def coverage(self, tell: Callable[[float], None]) -> Iterator[Amount]:
         """Both counters are read in short steps, so that a scrape gap is left out of both, and one scrape can be

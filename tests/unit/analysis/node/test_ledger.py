@@ -46,6 +46,32 @@ def test_series_start_at_zero_and_go_an_hour_after_they_stop():
     assert not agent.after(10).find("gpu_seconds_total", namespace="ml")
 
 
+@pytest.mark.parametrize(("idle", "kept"), [(0, 0), (20, 320), (HOUR, HOUR)])
+def test_the_less_a_workload_wasted_the_sooner_its_counter_goes_after_it(idle, kept):
+    agent = Agent()
+    pod = agent.put(holder(), 0)
+    agent.after(idle)
+    agent.load(0, process(pod, 50))
+    agent.step(0)
+    agent.remove("app")
+    agent.load(0)
+
+    assert agent.after(max(kept - 10, 0)).value("wasted_seconds_total") == idle
+    assert not agent.after(10).find("wasted_seconds_total")
+
+
+def test_a_workload_that_returns_within_an_hour_continues_its_count():
+    agent = Agent()
+    agent.put(holder(), 0)
+    agent.after(20)
+    agent.remove("app")
+    assert not agent.after(HOUR // 2).find("wasted_seconds_total")
+
+    agent.put(holder(), 0)
+
+    assert agent.after(10).value("wasted_seconds_total") == 30
+
+
 def test_time_that_the_agent_slept_through_is_unknown():
     agent = Agent()
     agent.put(holder(), 0)
