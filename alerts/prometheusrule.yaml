@@ -18,6 +18,7 @@ spec:
       expr: |-
         max by (cluster, namespace, pod) (
           last_over_time(gpuledger_pod_idle_allowance_seconds[6h])
+          and on (cluster, namespace, pod) gpuledger:pod_idle_seconds
           unless on (cluster, namespace, pod) gpuledger_pod_requested_units
           or gpuledger_pod_idle_allowance_seconds
         )
@@ -377,18 +378,23 @@ spec:
     rules:
     - record: gpuledger:agent_rank
       expr: sum by (cluster, node, job, instance, endpoint, service) (4 * rate(gpuledger_gpu_seconds_total{state="active"}[5m])
-        or 3 * rate(gpuledger_gpu_seconds_total{state!="unknown"}[5m]) or 1 * rate(gpuledger_gpu_seconds_total{state="unknown"}[5m]))
-    - record: gpuledger:node_model
-      expr: topk by (cluster, node) (1, group by (cluster, node, model) (gpuledger_gpu_info)) or on (cluster, node) gpuledger:node_model
-        and on (cluster, node) gpuledger_node_capacity_units
+        or 3 * rate(gpuledger_gpu_seconds_total{state!~"active|unknown"}[5m]) or 1 * rate(gpuledger_gpu_seconds_total{state="unknown"}[5m]))
+    - record: gpuledger:node_info
+      expr: |-
+        group by (cluster, node, model) (gpuledger_gpu_info)
+        or on (cluster, node) gpuledger:node_info and on (cluster, node) gpuledger_node_capacity_units
+        or on (cluster, node) group by (cluster, node) (
+          gpuledger_node_capacity_units or gpuledger_node_not_advertised or gpuledger:agent_scraped
+        )
+    - record: gpuledger:gpu_seconds:rate
+      expr: sum by (cluster, namespace, model, state) (rate(gpuledger_gpu_seconds_total[5m]) and on (cluster, node, job, instance,
+        endpoint, service) topk by (cluster, node) (1, gpuledger:agent_rank))
     - record: gpuledger:sli_total:rate
-      expr: sum by (cluster, namespace, model) (rate(gpuledger_gpu_seconds_total{namespace!="", state!="unknown"}[5m]) and
-        on (cluster, node, job, instance, endpoint, service) topk by (cluster, node) (1, gpuledger:agent_rank))
+      expr: sum by (cluster, namespace, model) (gpuledger:gpu_seconds:rate{namespace!="", state!="unknown"})
       labels:
         slo: use
     - record: gpuledger:sli_good:rate
-      expr: sum by (cluster, namespace, model) (rate(gpuledger_gpu_seconds_total{state="active"}[5m]) and on (cluster, node,
-        job, instance, endpoint, service) topk by (cluster, node) (1, gpuledger:agent_rank)) and on (cluster, namespace, model)
+      expr: sum by (cluster, namespace, model) (gpuledger:gpu_seconds:rate{state="active"}) and on (cluster, namespace, model)
         gpuledger:sli_total:rate{slo="use"} or on (cluster, namespace, model) 0 * gpuledger:sli_total:rate{slo="use"}
       labels:
         slo: use
@@ -403,8 +409,7 @@ spec:
       labels:
         slo: weighted
     - record: gpuledger:sli_total:rate
-      expr: sum by (cluster, namespace, model) (rate(gpuledger_gpu_seconds_total{state!="unknown"}[5m]) and on (cluster, node,
-        job, instance, endpoint, service) topk by (cluster, node) (1, gpuledger:agent_rank))
+      expr: sum by (cluster, namespace, model) (gpuledger:gpu_seconds:rate{state!="unknown"})
       labels:
         slo: reserved
     - record: gpuledger:sli_good:rate
@@ -413,18 +418,15 @@ spec:
       labels:
         slo: reserved
     - record: gpuledger:sli_total:rate
-      expr: sum by (cluster, namespace, model) (max by (cluster, node, namespace) (sum by (cluster, node, namespace, job,
-        instance, endpoint, service) (rate(gpuledger_reserved_unit_seconds_total[5m]))) * on (cluster, node) group_left (model)
-        topk by (cluster, node) (1, gpuledger:node_model) or on (cluster, node) max by (cluster, node, namespace) (sum by
-        (cluster, node, namespace, job, instance, endpoint, service) (rate(gpuledger_reserved_unit_seconds_total[5m]))))
+      expr: max by (cluster, namespace, model) (sum by (cluster, namespace, model, job, instance, endpoint, service) (rate(gpuledger_reserved_unit_seconds_total[5m])
+        * on (cluster, node) group_left (model) topk by (cluster, node) (1, gpuledger:node_info) or on (cluster, node) rate(gpuledger_reserved_unit_seconds_total[5m])))
       labels:
         slo: coverage
     - record: gpuledger:sli_good:rate
-      expr: sum by (cluster, namespace, model) (sum by (cluster, node, namespace) (rate(gpuledger_known_unit_seconds_total[5m])
-        and on (cluster, node, job, instance, endpoint, service) topk by (cluster, node) (1, gpuledger:agent_rank)) * on (cluster,
-        node) group_left (model) topk by (cluster, node) (1, gpuledger:node_model) or on (cluster, node) sum by (cluster,
-        node, namespace) (rate(gpuledger_known_unit_seconds_total[5m]) and on (cluster, node, job, instance, endpoint, service)
-        topk by (cluster, node) (1, gpuledger:agent_rank))) and on (cluster, namespace, model) gpuledger:sli_total:rate{slo="coverage"}
+      expr: sum by (cluster, namespace, model) (rate(gpuledger_known_unit_seconds_total[5m]) * on (cluster, node, job, instance,
+        endpoint, service) group_left (model) group by (cluster, node, job, instance, endpoint, service, model) (topk by (cluster,
+        node) (1, gpuledger:agent_rank) * on (cluster, node) group_left (model) topk by (cluster, node) (1, gpuledger:node_info)
+        or on (cluster, node) topk by (cluster, node) (1, gpuledger:agent_rank))) and on (cluster, namespace, model) gpuledger:sli_total:rate{slo="coverage"}
         or on (cluster, namespace, model) 0 * gpuledger:sli_total:rate{slo="coverage"}
       labels:
         slo: coverage
@@ -574,28 +576,30 @@ spec:
     - record: gpuledger:cluster_seen
       expr: |-
         max by (cluster) (gpuledger_source_up{role="cluster", source="kubernetes"})
-        or 0 * group by (cluster) (gpuledger_source_up)
-    - record: gpuledger:node_info
+        or 0 * group by (cluster) (gpuledger_source_up{node=""} or gpuledger:agent_scraped)
+    - record: gpuledger:inactive_units
       expr: |-
-        group by (cluster, node, model) (gpuledger_gpu_info)
-        or on (cluster, node) gpuledger:node_model
-        or on (cluster, node) group by (cluster, node) (gpuledger_node_capacity_units)
-        or on (cluster, node) group by (cluster, node) (gpuledger_node_not_advertised)
-        or on (cluster, node) group by (cluster, node) (gpuledger_source_up{role="node"})
-    - record: gpuledger:pod_state
+        max by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device, phase) (
+          gpuledger_pod_allocated_units unless on (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) gpuledger_pod_gpu_state{state="active"}
+        )
+    - record: gpuledger:inactive_pod
       expr: |-
         topk by (cluster, namespace, pod, node, resource) (1,
           group by (cluster, namespace, pod, node, resource, workload_kind, workload, phase) (
-            gpuledger_pod_requested_units{node!=""}
-            or on (cluster, namespace, pod, node, resource) (gpuledger_pod_stuck_units{state="no_pod"} or gpuledger_pod_allocated_units)
+            (
+              gpuledger_pod_requested_units{node!=""}
+              or on (cluster, namespace, pod, node, resource) (gpuledger_pod_stuck_units{state="no_pod"} or gpuledger:inactive_units)
+            )
+            unless on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="active"}
           )
         )
+    - record: gpuledger:pod_state
+      expr: |-
+        gpuledger:inactive_pod
         * on (cluster, namespace, pod, node, resource) group_left (state, reason)
         topk by (cluster, namespace, pod, node, resource) (1,
-          gpuledger_pod_gpu_state{state="active"}
-          or on (cluster, namespace, pod, node, resource) (
-            gpuledger_pod_stuck_units
-            or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="unknown"}
+          gpuledger_pod_stuck_units
+          or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="unknown"}
             or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="idle_loaded"}
             or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="idle_empty"}
             or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="starting"}
@@ -603,39 +607,18 @@ spec:
             or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="init_only"}
             or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="failing"}
             or on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="no_pod"}
-          )
-          or on (cluster, namespace, pod, node, resource) label_replace(gpuledger_pod_requested_units{node!=""}, "state", "unknown", "", "")
+          or on (cluster, namespace, pod, node, resource) label_replace(gpuledger:inactive_pod, "state", "unknown", "", "")
         ) ^ 0
     - record: gpuledger:pod_wasting_units
       expr: |-
-        max by (cluster, namespace, pod, node, resource, workload_kind, workload) (gpuledger_pod_stuck_units unless on (cluster, namespace, pod, node, resource) gpuledger_pod_gpu_state{state="active"})
+        max by (cluster, namespace, pod, node, resource, workload_kind, workload) (gpuledger_pod_stuck_units and on (cluster, namespace, pod, node, resource) gpuledger:inactive_pod)
         or on (cluster, namespace, pod, node, resource) sum by (cluster, namespace, pod, node, resource, workload_kind, workload) (
           max by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) (
-            gpuledger_pod_allocated_units
+            gpuledger:inactive_units
             and on (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) gpuledger_pod_gpu_state{state=~"idle_loaded|idle_empty|failing|init_only"}
-            unless on (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) gpuledger_pod_gpu_state{state=~"active|unknown"}
+            unless on (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) gpuledger_pod_gpu_state{state="unknown"}
           )
         )
-    - record: gpuledger:held_units
-      labels:
-        stage: reserved
-      expr: |-
-        sum by (cluster, node, namespace, resource) (
-          max by (cluster, namespace, pod, node, resource) (gpuledger_pod_requested_units{node!=""} or gpuledger_pod_stuck_units{state="no_pod"})
-        )
-    - record: gpuledger:held_units
-      labels:
-        stage: allocated
-      expr: sum by (cluster, node, namespace, resource) (max by (cluster, namespace, pod, node, resource, workload_kind, workload,
-        container, gpu, device) (gpuledger_pod_allocated_units))
-    - record: gpuledger:held_units
-      labels:
-        stage: active
-      expr: |-
-        sum by (cluster, node, namespace, resource) (
-          max by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) (gpuledger_pod_allocated_units and on (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) gpuledger_pod_gpu_state{state="active"})
-        )
-        or 0 * group by (cluster, node, namespace, resource) (gpuledger_pod_gpu_state{state!~"active|unknown"})
     - record: gpuledger:held_units
       labels:
         stage: unknown
@@ -647,8 +630,7 @@ spec:
           )
         )
     - record: gpuledger:state_gpus
-      expr: sum by (cluster, model, namespace, state) (rate(gpuledger_gpu_seconds_total[5m]) and on (cluster, node, job, instance,
-        endpoint, service) topk by (cluster, node) (1, gpuledger:agent_rank)) > 0
+      expr: gpuledger:gpu_seconds:rate > 0
     - record: gpuledger:waiting_pods
       expr: count by (cluster, namespace, cause) (group by (cluster, namespace, pod, cause) (gpuledger_pod_waiting_seconds))
     - record: gpuledger:blind_spot
@@ -659,16 +641,16 @@ spec:
           )
           or label_replace(
             max by (cluster, node) (gpuledger_source_up{source="agent"}) == 0
-            and on (cluster, node) (gpuledger_source_up{role="node"} or gpuledger_source_up{node=""}),
+            and on (cluster, node) (gpuledger:agent_scraped or gpuledger_source_up{node=""}),
             "problem", "the cluster role cannot read the agent", "", ""
           )
           or label_replace(
             gpuledger_node_capacity_units{resource=~"(.+[.])?(nvidia|amd|intel)[.]com(/.+)?"} > 0
-            unless on (cluster, node) gpuledger_source_up{role="node"},
+            unless on (cluster, node) gpuledger:agent_scraped,
             "problem", "no agent is scraped", "", ""
           )
           or label_replace(
-            group by (cluster) (gpuledger_source_up) unless on (cluster) gpuledger_source_up{role="cluster"},
+            group by (cluster) (gpuledger:agent_scraped) unless on (cluster) gpuledger_source_up{role="cluster", node=""},
             "problem", "the cluster role is not scraped", "", ""
           )
         )
@@ -687,33 +669,32 @@ spec:
   - name: gpu-ledger-hours
     interval: 4m
     rules:
+    - record: gpuledger:state_gpu_hours
+      expr: sum by (cluster, model, namespace, state) (rate(gpuledger_gpu_seconds_total{namespace!=""}[5m]) * 240 and on (cluster,
+        node, job, instance, endpoint, service) topk by (cluster, node) (1, gpuledger:agent_rank)) / 3600
+    - record: gpuledger:wasted_gpu_hours
+      expr: sum by (cluster, model, namespace, node, workload_kind, workload) (((gpuledger_wasted_seconds_total - last_over_time(gpuledger_wasted_seconds_total[1h]
+        offset 4m) >= 0 or gpuledger_wasted_seconds_total) <= 600 unless gpuledger_wasted_seconds_total offset 4m or rate(gpuledger_wasted_seconds_total[5m])
+        * 240) and on (cluster, node, job, instance, endpoint, service) topk by (cluster, node) (1, gpuledger:agent_rank))
+        / 3600 > 0
     - record: gpuledger:gpu_hours
-      expr: sum by (cluster, model, namespace) (rate(gpuledger_gpu_seconds_total{namespace!=""}[5m]) and on (cluster, node,
-        job, instance, endpoint, service) topk by (cluster, node) (1, gpuledger:agent_rank)) * 240 / 3600
+      expr: sum by (cluster, model, namespace) (gpuledger:state_gpu_hours)
       labels:
         of: reserved
     - record: gpuledger:gpu_hours
-      expr: sum by (cluster, model, namespace) (rate(gpuledger_gpu_seconds_total{state="active"}[5m]) and on (cluster, node,
-        job, instance, endpoint, service) topk by (cluster, node) (1, gpuledger:agent_rank)) * 240 / 3600 or on (cluster,
-        model, namespace) 0 * gpuledger:gpu_hours{of="reserved"}
+      expr: sum by (cluster, model, namespace) (gpuledger:state_gpu_hours{state="active"}) or on (cluster, model, namespace)
+        0 * gpuledger:gpu_hours{of="reserved"}
       labels:
         of: active
     - record: gpuledger:gpu_hours
-      expr: sum by (cluster, model, namespace) (rate(gpuledger_wasted_seconds_total[5m]) and on (cluster, node, job, instance,
-        endpoint, service) topk by (cluster, node) (1, gpuledger:agent_rank)) * 240 / 3600 or on (cluster, model, namespace)
-        0 * gpuledger:gpu_hours{of="reserved"}
+      expr: sum by (cluster, model, namespace) (gpuledger:wasted_gpu_hours) or on (cluster, model, namespace) 0 * gpuledger:gpu_hours{of="reserved"}
       labels:
         of: wasted
     - record: gpuledger:gpu_hours
-      expr: sum by (cluster, model, namespace) (rate(gpuledger_gpu_seconds_total{namespace!="", state="unknown"}[5m]) and
-        on (cluster, node, job, instance, endpoint, service) topk by (cluster, node) (1, gpuledger:agent_rank)) * 240 / 3600
-        or on (cluster, model, namespace) 0 * gpuledger:gpu_hours{of="reserved"}
+      expr: sum by (cluster, model, namespace) (gpuledger:state_gpu_hours{state="unknown"}) or on (cluster, model, namespace)
+        0 * gpuledger:gpu_hours{of="reserved"}
       labels:
         of: unknown
-    - record: gpuledger:wasted_gpu_hours
-      expr: sum by (cluster, model, namespace, node, workload_kind, workload) (rate(gpuledger_wasted_seconds_total[5m]) and
-        on (cluster, node, job, instance, endpoint, service) topk by (cluster, node) (1, gpuledger:agent_rank)) * 240 / 3600
-        > 0
   - name: gpu-ledger-sizes
     interval: 4m
     rules:
@@ -721,27 +702,27 @@ spec:
       expr: sum by (cluster, namespace, workload_kind, workload) (max by (cluster, namespace, pod, node, resource, workload_kind,
         workload, container, gpu, device) (gpuledger_pod_allocated_gpus))
     - record: gpuledger:workload_utilization:ratio
-      expr: avg by (cluster, namespace, workload_kind, workload) (avg_over_time(gpuledger_pod_utilization_ratio[4m]))
+      expr: avg by (cluster, namespace, workload_kind, workload) (avg_over_time(gpuledger_pod_utilization_ratio[4m])) and
+        last_over_time(gpuledger:workload_held_gpus[5m])
     - record: gpuledger:workload_working_gpus
       expr: |-
         (
           sum by (cluster, namespace, workload_kind, workload) (
             max by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) (gpuledger_pod_allocated_gpus)
-            unless (
-              max by (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) (max_over_time(gpuledger_pod_utilization_ratio[4m])) == 0
-              unless on (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) last_over_time(gpuledger_pod_gpu_state{state=~"active|unknown"}[4m])
-            )
+            and on (cluster, namespace, pod, node, resource, workload_kind, workload, container, gpu, device) last_over_time(gpuledger_pod_gpu_state{state=~"active|unknown"}[4m])
           )
           or 0 * gpuledger:workload_held_gpus
         )
         and gpuledger:workload_utilization:ratio
     - record: gpuledger:workload_peak_memory:bytes
-      expr: max by (cluster, namespace, workload_kind, workload) (max_over_time(gpuledger_pod_memory_used_bytes[4m]))
+      expr: max by (cluster, namespace, workload_kind, workload) (max_over_time(gpuledger_pod_memory_used_bytes[4m])) and
+        last_over_time(gpuledger:workload_held_gpus[5m])
     - record: gpuledger:workload_peak_memory:ratio
       expr: |-
         max by (cluster, namespace, workload_kind, workload) (
           max_over_time(gpuledger_pod_memory_used_bytes[4m])
           / on (cluster, node, gpu) group_left () (max by (cluster, node, gpu) (gpuledger_gpu_memory_total_bytes) > 0)
         )
+        and last_over_time(gpuledger:workload_held_gpus[5m])
     - record: gpuledger:workload_low_activity
       expr: group by (cluster, namespace, workload_kind, workload) (gpuledger_pod_low_activity == 1)

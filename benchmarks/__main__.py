@@ -1,11 +1,11 @@
 import sys
 
-from benchmarks import agent, cluster, commands, dra, real, report, rightsize, rules, samples, soak
+from benchmarks import agent, cluster, commands, dra, jobs, real, report, rightsize, rules, samples, soak
 from gpu_ledger.cli.main import collect_garbage_rarely
 
 PARTS = {
     part.__name__.rpartition(".")[2]: part
-    for part in (cluster, real, agent, rules, dra, commands, report, samples, rightsize, soak)
+    for part in (cluster, real, agent, rules, jobs, dra, commands, report, samples, rightsize, soak)
 }
 
 if __name__ == "__main__":

@@ -34,14 +34,14 @@ from gpu_ledger.sources.kubernetes.kinds.pods import decode_pod
 from gpu_ledger.sources.usage.agents import usage_of_agent
 from gpu_ledger.sources.usage.combine import combined
 from tests.rig.dashboards import BOARDS, View
-from tests.rig.history import History
+from tests.rig.history import History, remote_write
 from tests.rig.monitoring import Prometheus
 from tests.rig.rules import groups_for
 
 _NODES, _STEP, _SLOW_STEP, _SCRAPES = 1250, 30, 240, 11
 _GLOBAL = '{__name__=~"gpuledger:(slo_.*|state_gpus|gpu_hours|waiting_pods|cluster_seen)"}'
 _HOUR, _WEEK = 3600, 7 * 86400
-_JOBS = 5000
+_JOBS, _EVERY = 5000, 10
 # Counters are dropped as after the first hour. Every idle holder is reclaimable.
 _RESOURCES, _DURATIONS = GpuResources(), Durations(counter_retention=_STEP / 2, idle_allowance=20)
 _AT_ONCE = dict.fromkeys(("idle_allowance", "blocked_for", "stuck_for"), "20s")
@@ -68,12 +68,10 @@ def _alerts(jobs: int, most: float, cases: dict[str, dict[str, str]]) -> Iterato
     with workplace() as programs:
         prometheus, end = Prometheus(programs, []), int(time.time())
         History(prometheus, end - _STEP, end, _STEP).scraped(_scrapes(end - _STEP, 2, jobs))
-        process = [psutil.Process(prometheus.process.pid)]
         for what, settings in cases.items():
-            _load(programs, prometheus, _ALERT_GROUPS, rule_interval="10s", **settings)
+            _load(programs, prometheus, _ALERT_GROUPS, **settings)
             time.sleep(15)  # until the alerts exist
-            before, groups = cpu_seconds(process), _evaluations(prometheus, 40)
-            cpu = (cpu_seconds(process) - before) / 4
+            groups, cpu = _evaluations(prometheus, 4)
             yield Figure(f"All alert rules, while {what}", sum(groups.values()), "s", most)
             yield Figure("  all of Prometheus's CPU time, for each evaluation", cpu, "s")
             for labels, count in prometheus.query('sort(count by (alertname) (ALERTS{alertstate="firing"}))'):
@@ -84,57 +82,63 @@ def _whole() -> Iterator[Figure]:
     with workplace() as programs:
         prometheus, end = Prometheus(programs, []), int(time.time())
         for start in range(end - _WEEK, end - _HOUR + 1, _HOUR):
-            History(prometheus, start, start + _HOUR - _STEP, _STEP).write(_slo_series(start), _HOUR)
-        time.sleep(30)  # for its compaction
-        end = int(time.time()) + 60  # writing them takes about that long
+            remote_write(prometheus, _slo_series(start))
+        end = int(time.time()) + 60  # writing them takes about that long, and Prometheus compacts the week meanwhile
         history = History(prometheus, end - (_SCRAPES - 1) * _STEP, end, _STEP)
         history.scraped(_scrapes(history.start, _SCRAPES))
         time.sleep(max(end - time.time(), 0))
         yield Figure("Series scraped", prometheus.query('count({__name__=~"gpuledger_.*"})')[0][1], "")
 
         _load(programs, prometheus)
-        groups = _evaluations(prometheus, _SLOW_STEP + 5)
+        time.sleep(_EVERY)  # until the recorded series exist
+        groups, cpu = _evaluations(prometheus, 5)
         for name, seconds in groups.items():
             yield Figure(f"The group {name}", seconds, "s")
-        yield Figure("All rules", sum(groups.values()), "s", 2)
+        yield Figure("All rules", sum(groups.values()), "s", 1.5)
+        yield Figure("  all of Prometheus's CPU time, for each evaluation", cpu, "s")
         yield Figure("Series recorded", prometheus.query('count({__name__=~"gpuledger:.*"})')[0][1], "")
         yield Figure("Of those, for a global view", prometheus.query(f"count({_GLOBAL})")[0][1], "")
 
         for board in BOARDS:
             history.start = end - (_WEEK if board == "slo" else 3 * _HOUR)  # each one's default
-            view = View(None, history, board, end + 200)
+            view = View(None, history, board, end + 60)
             panels = {title: median_seconds(partial(view.results, title), 1) for title in view.panels}
             yield Figure(f"Dashboard {board}: all queries in turn", sum(panels.values()), "s")
             yield Figure(f"  the slowest, {max(panels, key=panels.__getitem__)}", max(panels.values()), "s")
 
 
 def _load(programs: Any, prometheus: Any, only: Sequence[str] = (), **settings: str) -> None:
-    groups = [group for group in groups_for(**settings) if not only or group["name"] in only]
+    """Every group runs often, so that each is timed several times while the samples are fresh."""
+    chosen = (group for group in groups_for(**settings) if not only or group["name"] in only)
+    groups = [group | {"interval": f"{_EVERY}s"} for group in chosen]
     (programs.folder / "rules.yaml").write_text(json.dumps({"groups": groups}))
     prometheus.process.send_signal(signal.SIGHUP)
 
 
-def _evaluations(prometheus: Any, seconds: int) -> dict[str, float]:
-    """Each group's median, by Prometheus's own clock."""
+def _evaluations(prometheus: Any, rounds: int) -> tuple[dict[str, float], float]:
+    """Each group's median by Prometheus's own clock, and the process's CPU time for one round."""
+    process = [psutil.Process(prometheus.process.pid)]
     runs: defaultdict[str, dict[str, float]] = defaultdict(dict)
-    end = time.monotonic() + seconds
+    before, end = cpu_seconds(process), time.monotonic() + rounds * _EVERY
     while (left := end - time.monotonic()) > 0:
         time.sleep(min(left, 5))
         for group in prometheus.api("rules", exclude_alerts="true")["groups"]:
             assert not any(rule.get("lastError") for rule in group["rules"]), group
             if group["evaluationTime"]:
                 runs[group["name"]][group["lastEvaluation"]] = group["evaluationTime"]
+    cpu = (cpu_seconds(process) - before) / rounds
     # Without samples, the rules would have been quick for the wrong reason.
     assert prometheus.query("count(gpuledger_gpu_power_watts{node=~'.*0'} offset 30s)"), "the samples are too old"
-    return {name: statistics.median(durations.values()) for name, durations in runs.items()}
+    return {name: statistics.median(durations.values()) for name, durations in runs.items()}, cpu
 
 
-def _slo_series(start: int) -> Iterator[tuple[dict[str, str], dict[int, float]]]:
+def _slo_series(start: int) -> Iterator[tuple[dict[str, str], bytes]]:
+    hour = History(None, start, start + _HOUR - _STEP, _STEP)
     scopes = [{"scope": "cluster"}, *({"scope": "model", "model": model} for model in large_cluster.MODELS)]
     scopes += [{"scope": "namespace", "namespace": f"team-{number}"} for number in range(large_cluster.NAMESPACES)]
     for side, level in (("good", 50.0), ("total", 80.0)):
         for kind, step in (("rate", _STEP), ("sum", _SLOW_STEP)):
-            values = {moment: level + moment % 97 / 7 for moment in range(start, start + _HOUR, step)}
+            values = hour.encoded({t: level + t % 97 / 7 for t in range(start, start + _HOUR, step)}, _HOUR)
             for scope, slo in product(scopes, ("use", "weighted", "coverage", "wait")):
                 yield scope | {"slo": slo, "__name__": f"gpuledger:slo_{side}:{kind}"}, values
 

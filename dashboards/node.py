@@ -8,6 +8,7 @@ from dashboards.panels.charts import chart, timeline
 from dashboards.panels.figures import data_figure, figure
 from dashboards.panels.tables import TO_NODE, Label, Value, listing
 from dashboards.queries import (
+    CLUSTER,
     HELD,
     HOLDING,
     MODEL,
@@ -15,6 +16,7 @@ from dashboards.queries import (
     NODE,
     if_all,
     joined,
+    labelled,
     on_nodes,
     or_zero,
     series,
@@ -32,7 +34,9 @@ _CARD = "cluster, node, gpu"
 _FEW = f"Shows at most {_MOST_NODES} of the selected nodes, choosing the nodes with the most waste."
 _PER_GPU = f"One line for each physical GPU. {_FEW}"
 _CODES = {state: code for code, state in enumerate((*WASTEFUL_FIRST, State.UNRESERVED_USE, State.UNAVAILABLE), 1)}
-_HOLDERS = on_nodes(":pod_state", NAMESPACE, _WORKLOAD)
+_STATES = ":pod_state", "pod_gpu_state"  # the first has only the holders without an active GPU
+_RECORDED, _REPORTED = (on_nodes(name, NAMESPACE, _WORKLOAD) for name in _STATES)
+_HOLDERS = f"({_RECORDED} or {_REPORTED})"
 _WASTING = on_nodes(":pod_wasting_units", NAMESPACE, _WORKLOAD)
 
 # The charts select a few nodes by name, so that Prometheus never loads the history of every node.
@@ -41,12 +45,15 @@ _WORTH_SHOWING = " or ".join(
         f"2 + sum by (node) {_WASTING}",
         f"2 * group by (node) {_HOLDERS}",
         f"group by (node) ({series(':node_info', NODE, MODEL, if_all('namespace', 'workload'))})",
-        f"group by (node) (last_over_time({series(':pod_state', NAMESPACE, NODE, _WORKLOAD, unless_all('workload'))}"
-        "[$__range]))",
+        *(
+            f"group by (node) (last_over_time({series(name, NAMESPACE, NODE, _WORKLOAD, unless_all('workload'))}"
+            "[$__range]))"
+            for name in _STATES
+        ),
     )
 )
 _VARIABLES = (
-    choice("workload", series(":pod_state", NAMESPACE, NODE)),
+    choice("workload", f'{{__name__=~"gpuledger(:pod_state|_pod_gpu_state)", {CLUSTER}, {NAMESPACE}, {NODE}}}'),
     some_of("shown", f"query_result(topk({_MOST_NODES}, {_WORTH_SHOWING}))")
     .regex('/node="([^"]+)"/')
     .hide(model.VariableHide.HIDE_VARIABLE),
@@ -57,7 +64,20 @@ def _of_pods(how: str, name: str, among_agents: str = "max") -> str:
     return f"{how} by ({HELD}) ({among_agents} by ({HOLDING}) ({series(name, NAMESPACE, NODE, _WORKLOAD)}))"
 
 
-_WORST_FIRST = f"topk({_MOST_PODS}, {_HOLDERS} + on ({HELD}) group_left () {_WASTING} or on ({HELD}) {_HOLDERS})"
+_ACTIVE, _OTHER = (series("pod_gpu_state", NAMESPACE, NODE, _WORKLOAD, f'state{sign}"active"') for sign in ("=", "!="))
+# A pod that is not recorded is active, or has changed since the rules last ran.
+_UNRECORDED = f" or on ({HELD}) ".join(
+    (
+        labelled(f"1 + {_WASTING}", "state", "active"),
+        f"group by ({HELD}, state) ({_ACTIVE})",
+        f"topk by ({HELD}) (1, {_OTHER})",
+    )
+)
+_PHASES = f"group by ({HELD}, phase) {on_nodes('pod_allocated_units', NAMESPACE, _WORKLOAD)}"
+_WORST_FIRST = (
+    f"topk({_MOST_PODS}, {_RECORDED} + on ({HELD}) group_left () {_WASTING} or on ({HELD}) {_RECORDED}"
+    f" or on ({HELD}) {_PHASES} * on ({HELD}) group_left (state, reason) ({_UNRECORDED}))"
+)
 _TABLE = listing(
     "Requested, allocated and used",
     f"One row for each bound pod and GPU resource, the most wasteful first (up to {_MOST_PODS} rows). A pod with "

@@ -34,8 +34,21 @@ def supply(what: str) -> str:
 
 
 def held(stage: str, by: str = "") -> str:
-    units = on_nodes(":held_units", NAMESPACE, f'stage="{stage}"')
-    return f"sum by ({by}) {units}" if by else f"sum{units}"
+    """The units that have reached a stage, or whose use is `unknown`."""
+
+    def units(name: str, *matchers: str) -> str:
+        return on_nodes(name, NAMESPACE, *matchers)
+
+    bound, without_pod = units("pod_requested_units", 'node!=""'), units("pod_stuck_units", 'state="no_pod"')
+    active, inactive = (units("pod_gpu_state", state) for state in ('state="active"', 'state!~"active|unknown"'))
+    stages = {
+        "reserved": f"max by ({HELD}) ({bound} or {without_pod})",
+        "allocated": f"max by ({HOLDING}) {units('pod_allocated_units')}",
+        # This is 0, rather than absent, only where an agent knows the state of at least one GPU.
+        "active": f"max by ({HOLDING}) ({units('pod_allocated_units')} and on ({HOLDING}) {active} or 0 * {inactive})",
+        "unknown": units(":held_units", 'stage="unknown"'),
+    }
+    return f"sum by ({by}) ({stages[stage]})" if by else f"sum({stages[stage]})"
 
 
 def or_zero(expr: str) -> str:

@@ -6,11 +6,11 @@ from grafana_foundation_sdk.models import dashboard as model
 from dashboards.panels.base import SOURCE
 from dashboards.queries import CLUSTER, MODEL, series
 
+_WITH_NAMESPACES = "_reserved_unit_seconds_total", ":state_gpus", ":waiting_pods", "_workload_held_back_seconds"
 # All but the nodes are among the series that a central store gets.
 CHOICES = {
     "cluster": "gpuledger:cluster_seen",
-    "namespace": '{__name__=~"gpuledger(:held_units|:state_gpus|:waiting_pods|_workload_held_back_seconds)", '
-    f"{CLUSTER}}}",
+    "namespace": f'{{__name__=~"gpuledger({"|".join(_WITH_NAMESPACES)})", {CLUSTER}}}',
     "model": series(":state_gpus"),
     "node": series(":node_info", MODEL),
 }

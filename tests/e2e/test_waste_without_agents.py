@@ -98,7 +98,10 @@ def test_a_busy_holder_and_one_whose_power_contradicts_its_zero_are_never_named(
     delivered(world, "GPUSchedulingFailing", workload="triton-hot")
 
     states = {labels["node"]: labels["state"] for labels, _ in world.prometheus.query("gpuledger:pod_state")}
-    assert states == {"idle": "idle_loaded", "busy": "active", "hot": "unknown"}
+    assert states == {"idle": "idle_loaded", "hot": "unknown"}
+    assert [labels["node"] for labels, _ in world.prometheus.query('gpuledger_pod_gpu_state{state="active"}')] == [
+        "busy"
+    ]
     named = [alert for alert in world.webhook.alerts if alert["labels"]["alertname"] in (PAGE, "GPUReservedButIdle")]
     assert {alert["labels"]["workload"] for alert in named} == {"triton-idle", "model-idle"}
 

@@ -46,9 +46,9 @@ class History:
 
     def write(self, series, step=None):
         """Each series is its labels, with its values by time."""
-        remote_write(self.prometheus, ((labels, self._encoded(values, step or self.step)) for labels, values in series))
+        remote_write(self.prometheus, ((labels, self.encoded(values, step or self.step)) for labels, values in series))
 
-    def _encoded(self, values, step):
+    def encoded(self, values, step):
         samples = {t + step: STALE for t in values if t + step not in values and t + step <= self.end}
         samples = samples if self._stale_markers else {}
         samples |= {moment: struct.pack("<d", value) for moment, value in values.items()}

@@ -10,6 +10,13 @@ from gpu_ledger.rules.settings import SCOPES, SLOW_INTERVAL
 _HOUR, _DAY = 3600, 86400
 _BY = "cluster, namespace, model"
 _FEWEST_LATE_PODS = 3
+# One series for each GPU node, or for each GPU model on it. A node keeps its models after its agent dies.
+_NODE_INFO = """group by (cluster, node, model) (gpuledger_gpu_info)
+or on (cluster, node) gpuledger:node_info and on (cluster, node) gpuledger_node_capacity_units
+or on (cluster, node) group by (cluster, node) (
+  gpuledger_node_capacity_units or gpuledger_node_not_advertised or gpuledger:agent_scraped
+)"""
+_CHOSEN_AGENTS = "topk by (cluster, node) (1, gpuledger:agent_rank)"
 
 
 class Burn(NamedTuple):
@@ -33,43 +40,44 @@ def factor(burn: Burn, objective: float, window: float) -> float:
     return round(min(wanted, 1 + burn.ceiling * objective / (1 - objective)), 6)
 
 
-def of_agents(metric: str, by: str = _BY, window: str = "@{bridge}") -> str:
-    """The rate of an agents' counter, from one agent on each node."""
-    chosen = "topk by (cluster, node) (1, gpuledger:agent_rank)"
-    return f"sum by ({by}) (rate(gpuledger_{metric}[{window}]) and on ({AGENT}) {chosen})"
+def _rate(metric: str) -> str:
+    return f"rate(gpuledger_{metric}[@{{bridge}}])"
 
 
-def _of_replicas(metric: str, by: str = _BY) -> str:
-    return f"max by ({by}) (sum by ({by}, {TARGET}) (rate(gpuledger_{metric}[@{{bridge}}])))"
+def of_agents(series: str, by: str = _BY) -> str:
+    """The sum of the series of one agent on each node."""
+    return f"sum by ({by}) ({series} and on ({AGENT}) {_CHOSEN_AGENTS})"
+
+
+def _of_replicas(rate: str) -> str:
+    return f"max by ({_BY}) (sum by ({_BY}, {TARGET}) ({rate}))"
+
+
+def _coverage() -> tuple[str, str]:
+    """These counters have no model, so they get their node's. A node that has gone still counts, without a model."""
+    join = "* on (cluster, node) group_left (model) topk by (cluster, node) (1, gpuledger:node_info)"
+    agents = f"group by ({AGENT}, model) ({_CHOSEN_AGENTS} {join} or on (cluster, node) {_CHOSEN_AGENTS})"
+    known, reserved = _rate("known_unit_seconds_total"), _rate("reserved_unit_seconds_total")
+    return (
+        f"sum by ({_BY}) ({known} * on ({AGENT}) group_left (model) {agents})",
+        _of_replicas(f"{reserved} {join} or on (cluster, node) {reserved}"),
+    )
 
 
 def rates() -> Iterator[Rule]:
-    def by_model(per_node: str) -> str:
-        """Uses the last model that the node's agent reported, so that a node still counts after its agent dies."""
-        joined = f"{per_node} * on (cluster, node) group_left (model) topk by (cluster, node) (1, gpuledger:node_model)"
-        return f"sum by ({_BY}) ({joined} or on (cluster, node) {per_node})"
+    def gpus(matchers: str) -> str:
+        return f"sum by ({_BY}) (gpuledger:gpu_seconds:rate{{{matchers}}})"
 
-    yield record(
-        "agent_rank", agent_rank(lambda matcher: f"rate(gpuledger_gpu_seconds_total{{{matcher}}}[@{{bridge}}])")
-    )
-    yield record(
-        "node_model",
-        "topk by (cluster, node) (1, group by (cluster, node, model) (gpuledger_gpu_info)) "
-        "or on (cluster, node) gpuledger:node_model and on (cluster, node) gpuledger_node_capacity_units",
-    )
-    held, per_node = f'sum by ({_BY}) (gpuledger:sli_total:rate{{slo="use"}})', "cluster, node, namespace"
+    yield record("agent_rank", agent_rank(lambda matcher: _rate(f"gpu_seconds_total{{{matcher}}}")))
+    yield record("node_info", _NODE_INFO)
+    yield record("gpu_seconds:rate", of_agents(_rate("gpu_seconds_total"), f"{_BY}, state"))
+    held = f'sum by ({_BY}) (gpuledger:sli_total:rate{{slo="use"}})'
     indicators = {
-        "use": (
-            of_agents('gpu_seconds_total{state="active"}'),
-            of_agents('gpu_seconds_total{namespace!="", state!="unknown"}'),
-        ),
-        "weighted": (of_agents("busy_seconds_total"), held),
-        "reserved": (held, of_agents('gpu_seconds_total{state!="unknown"}')),
-        "coverage": (
-            by_model(of_agents("known_unit_seconds_total", per_node)),
-            by_model(_of_replicas("reserved_unit_seconds_total", per_node)),
-        ),
-        "wait": (_of_replicas('wait_verdicts_total{verdict="met"}'), _of_replicas("wait_verdicts_total")),
+        "use": (gpus('state="active"'), gpus('namespace!="", state!="unknown"')),
+        "weighted": (of_agents(_rate("busy_seconds_total")), held),
+        "reserved": (held, gpus('state!="unknown"')),
+        "coverage": _coverage(),
+        "wait": (_of_replicas(_rate('wait_verdicts_total{verdict="met"}')), _of_replicas(_rate("wait_verdicts_total"))),
     }
     for slo, (good, total) in indicators.items():
         recorded = f'gpuledger:sli_total:rate{{slo="{slo}"}}'

@@ -24,13 +24,16 @@ _WORKLOAD = "cluster, namespace, workload_kind, workload"
 _HELD = "cluster, namespace, pod, node, resource"
 _MEMORY = "6h"  # how long a cluster role that has gone is remembered
 _IN_CLUSTER = "{{ with $labels.cluster }} in {{ . }}{{ end }}"
+_ALERT_CLOCKS = (
+    "gpuledger:pod_idle_seconds",
+    *(f"gpuledger_workload_{name}_seconds" for name in ("problem", "blocked", "waiting")),
+)
 _LABEL_SOURCES = {"workload_labels": _WORKLOAD, "namespace_labels": "cluster, namespace"}
 _SNIPPETS = {
     "workload": _WORKLOAD,
     "pod": ", ".join(("cluster", *POD)),
     "holding": ", ".join(("cluster", *HOLDING)),
     "held": _HELD,
-    "place": "cluster, node, namespace, resource",
     "least_wasteful_first": "\n    ".join(
         f'or on ({_HELD}) gpuledger_pod_gpu_state{{state="{state}"}}'
         for state in reversed(WASTEFUL_FIRST)
@@ -38,8 +41,9 @@ _SNIPPETS = {
     ),
     "memory": _MEMORY,
     "slow_interval": span(SLOW_INTERVAL),
+    # A Job that began and ended between two evaluations has no row. One that ended since the last still has its row.
+    "if_in_the_table": f"and last_over_time(gpuledger:workload_held_gpus[{span(SLOW_INTERVAL + 60)}])",
     "most_holders": str(MOST_HOLDERS),
-    "gpus_by_state": slo.of_agents("gpu_seconds_total", "cluster, model, namespace, state"),
     "unless_low_priority": f"unless on ({_WORKLOAD}) max by ({_WORKLOAD}) "
     "(gpuledger_pod_priority or gpuledger_workload_refused_priority) < @{min_priority}",
     "in_cluster": _IN_CLUSTER,
@@ -62,7 +66,7 @@ def dashboard_uid(name: str) -> str:
 def template() -> list[Rule]:
     usual, slow = "@{rule_interval}", span(SLOW_INTERVAL)
     groups = {
-        "gpu-ledger": (usual, [*_label_rules(), *_load("workloads.yaml")]),
+        "gpu-ledger": (usual, sorted([*_load("workloads.yaml"), *_label_rules()], key=lambda rule: "alert" in rule)),
         "gpu-ledger-nodes": (usual, _load("nodes.yaml")),
         "gpu-ledger-slo": (usual, slo.rates()),
         "gpu-ledger-burn": (usual, [*slo.burn_rates(), *_load("burn.yaml")]),
@@ -122,11 +126,14 @@ def _variables(spec: Rule) -> list[str]:
 
 
 def _label_rules() -> Iterator[Rule]:
+    """Labels outlast the cluster role. A workload's do so only while it could alert, or each finished Job's would."""
     for name, by in _LABEL_SOURCES.items():
         now, lately = (
             f"topk by ({by}) (1, group by ({by}, @{{carried}}) ({series}))"
             for series in (f"gpuledger_{name}", f"last_over_time(gpuledger_{name}[{_MEMORY}])")
         )
+        if by == _WORKLOAD:
+            lately += f" and on ({by}) ({' or '.join(_ALERT_CLOCKS)})"
         yield record(name, f"{now} or on ({by}) {lately}") | {"omit_if": [["@{carries_labels}", "false"]]}
 
 

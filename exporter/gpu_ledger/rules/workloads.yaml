@@ -15,11 +15,12 @@
 - record: gpuledger:pod_idle_seconds
   expr: min by (@{workload}, pod, node, gpu, device, container) (gpuledger_pod_idle_seconds) > 0
 
-# While the cluster role is not scraped, the last known allowances apply.
+# While the cluster role is not scraped, the last known allowances of the idle pods apply.
 - record: gpuledger:pod_idle_allowance_seconds
   expr: |
     max by (cluster, namespace, pod) (
       last_over_time(gpuledger_pod_idle_allowance_seconds[@{memory}])
+      and on (cluster, namespace, pod) gpuledger:pod_idle_seconds
       unless on (cluster, namespace, pod) gpuledger_pod_requested_units
       or gpuledger_pod_idle_allowance_seconds
     )
