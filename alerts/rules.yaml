@@ -20,11 +20,18 @@ groups:
       or max by (cluster) (last_over_time(gpuledger_idle_allowance_seconds[6h]))
   - alert: GPUWasteBlocksScheduling
     expr: |-
-      max by (cluster, namespace, workload_kind, workload) (gpuledger_workload_blocked_seconds) >= 180
+      (max by (cluster, namespace, workload_kind, workload) (gpuledger_workload_blocked_seconds) >= 180)
+      * on (cluster, namespace, workload_kind, workload) group_left (source) topk by (cluster, namespace, workload_kind, workload) (1,
+        group by (cluster, namespace, workload_kind, workload, source) (
+          gpuledger_workload_blocker_units{state=~"idle_.*"} * on (cluster, node) group_left (source) topk by (cluster, node) (1, group by (cluster, node, source) (gpuledger_source_up{role="node", source=~".+-exporter"}))
+        )
+        or on (cluster, namespace, workload_kind, workload) group by (cluster, namespace, workload_kind, workload) (gpuledger_workload_blocked_seconds)
+      )
       unless on (cluster, namespace, workload_kind, workload) gpuledger_workload_blocker_idle_seconds <= 3600
     keep_firing_for: 5m
     labels:
       severity: critical
+      source: ''
     annotations:
       summary: A workload cannot be scheduled because other pods hold GPUs that they do not use.
       description: |-
@@ -37,7 +44,7 @@ groups:
         {{- if gt (len $holders) 100 }}
         - and {{ len (slice $holders 100) }} more
         {{- end }}
-        Fix those pods or scale down their workloads. If you only delete a pod, its controller creates it again.
+        Fix those pods or scale down their workloads. If you only delete a pod, its controller creates it again.{{ with $labels.source }} The usage comes from {{ . }}'s samples, which can miss short bursts of work. Check that an idle pod serves no requests before you stop it.{{ end }}
         To see what to do, run: gpu-ledger explain {{ $labels.namespace }}/{{ urlquery $labels.workload }}
       runbook_url: alerts/runbooks/GPUWasteBlocksScheduling.md
       dashboard_url: /d/gpu-ledger-waiting?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-namespace={{ or $labels.namespace
@@ -129,7 +136,7 @@ groups:
         "$__all" | urlquery }}
   - alert: GPUReservedButIdle
     expr: |-
-      topk by (cluster, namespace, workload_kind, workload) (1, max by (cluster, namespace, workload_kind, workload, detail) (label_join(
+      topk by (cluster, namespace, workload_kind, workload) (1, max by (cluster, namespace, workload_kind, workload, pod, node) (
         (
           gpuledger:pod_idle_seconds
           > on (cluster, namespace, pod) group_left () gpuledger:pod_idle_allowance_seconds
@@ -137,17 +144,20 @@ groups:
           unless gpuledger:pod_idle_seconds <= on (cluster) group_left () gpuledger:idle_allowance_seconds
           unless on (cluster, namespace, pod) gpuledger:pod_idle_allowance_seconds
         )
-        unless on (cluster, namespace, pod) last_over_time(gpuledger_pod_waits_for_peers[30m]),
-        "detail", " on node ", "pod", "node"
-      )))
+        unless on (cluster, namespace, pod) last_over_time(gpuledger_pod_waits_for_peers[30m])
+      ))
+      * on (cluster, node) group_left (source)
+      (topk by (cluster, node) (1, group by (cluster, node, source) (gpuledger_source_up{role="node", source=~".+-exporter"})) or on (cluster, node) group by (cluster, node) (gpuledger:pod_idle_seconds))
     keep_firing_for: 5m
     labels:
       severity: warning
-      detail: ''
+      pod: ''
+      node: ''
+      source: ''
     annotations:
       summary: A workload holds GPUs that have been idle for too long.
       description: |-
-        {{ $labels.workload_kind }} {{ $labels.namespace }}/{{ $labels.workload }}{{ with $labels.cluster }} in {{ . }}{{ end }} holds GPUs that have been idle for longer than its idle allowance. The longest time is {{ humanizeDuration $value }}, in pod {{ $labels.detail }}.
+        {{ $labels.workload_kind }} {{ $labels.namespace }}/{{ $labels.workload }}{{ with $labels.cluster }} in {{ . }}{{ end }} holds GPUs that have been idle for longer than its idle allowance. The longest time is {{ humanizeDuration $value }}, in pod {{ $labels.pod }} on node {{ $labels.node }}.{{ with $labels.source }} The usage comes from {{ . }}'s samples, which can miss short bursts of work. Check that an idle pod serves no requests before you stop it.{{ end }}
         To see all of them, run: gpu-ledger status -n {{ $labels.namespace }}
       runbook_url: alerts/runbooks/GPUReservedButIdle.md
       dashboard_url: /d/gpu-ledger-node?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-namespace={{ or $labels.namespace

@@ -46,6 +46,10 @@ _SNIPPETS = {
     "most_holders": str(MOST_HOLDERS),
     "unless_low_priority": f"unless on ({_WORKLOAD}) max by ({_WORKLOAD}) "
     "(gpuledger_pod_priority or gpuledger_workload_refused_priority) < @{min_priority}",
+    "sampled_nodes": "topk by (cluster, node) (1, group by (cluster, node, source) "
+    '(gpuledger_source_up{role="node", source=~".+-exporter"}))',
+    "if_sampled": "{{ with $labels.source }} The usage comes from {{ . }}'s samples, which can miss short bursts of "
+    "work. Check that an idle pod serves no requests before you stop it.{{ end }}",
     "in_cluster": _IN_CLUSTER,
     "who": "{{ $labels.workload_kind }} {{ $labels.namespace }}/{{ $labels.workload }}" + _IN_CLUSTER,
     "where": "Node {{ $labels.node }}" + _IN_CLUSTER,

@@ -34,8 +34,15 @@
 - alert: GPUWasteBlocksScheduling
   dashboard: waiting
   by: "@{workload}"
+  details: [source]
   expr: |
-    max by (@{workload}) (gpuledger_workload_blocked_seconds{@{not_ignored}}) >= @{blocked_for}
+    (max by (@{workload}) (gpuledger_workload_blocked_seconds{@{not_ignored}}) >= @{blocked_for})
+    * on (@{workload}) group_left (source) topk by (@{workload}) (1,
+      group by (@{workload}, source) (
+        gpuledger_workload_blocker_units{state=~"idle_.*"} * on (cluster, node) group_left (source) @{sampled_nodes}
+      )
+      or on (@{workload}) group by (@{workload}) (gpuledger_workload_blocked_seconds)
+    )
     unless on (@{workload}) gpuledger_workload_blocker_idle_seconds <= @{idle_allowance}
   summary: A workload cannot be scheduled because other pods hold GPUs that they do not use.
   description: |-
@@ -48,7 +55,7 @@
     {{- if gt (len $holders) @{most_holders} }}
     - and {{ len (slice $holders @{most_holders}) }} more
     {{- end }}
-    Fix those pods or scale down their workloads. If you only delete a pod, its controller creates it again.
+    Fix those pods or scale down their workloads. If you only delete a pod, its controller creates it again.@{if_sampled}
     @{explain}
 
 - alert: GPUSchedulingFailing
@@ -108,9 +115,9 @@
 - alert: GPUReservedButIdle
   dashboard: node
   by: "@{workload}"
-  details: [detail]
+  details: [pod, node, source]
   expr: |
-    topk by (@{workload}) (1, max by (@{workload}, detail) (label_join(
+    topk by (@{workload}) (1, max by (@{workload}, pod, node) (
       (
         gpuledger:pod_idle_seconds{@{not_ignored}}
         > on (cluster, namespace, pod) group_left () gpuledger:pod_idle_allowance_seconds
@@ -118,12 +125,13 @@
         unless gpuledger:pod_idle_seconds <= on (cluster) group_left () gpuledger:idle_allowance_seconds
         unless on (cluster, namespace, pod) gpuledger:pod_idle_allowance_seconds
       )
-      unless on (cluster, namespace, pod) last_over_time(gpuledger_pod_waits_for_peers[30m]),
-      "detail", " on node ", "pod", "node"
-    )))
+      unless on (cluster, namespace, pod) last_over_time(gpuledger_pod_waits_for_peers[30m])
+    ))
+    * on (cluster, node) group_left (source)
+    (@{sampled_nodes} or on (cluster, node) group by (cluster, node) (gpuledger:pod_idle_seconds))
   summary: A workload holds GPUs that have been idle for too long.
   description: |-
-    @{who} holds GPUs that have been idle for longer than its idle allowance. The longest time is @{so_long}, in pod {{ $labels.detail }}.
+    @{who} holds GPUs that have been idle for longer than its idle allowance. The longest time is @{so_long}, in pod {{ $labels.pod }} on node {{ $labels.node }}.@{if_sampled}
     To see all of them, run: gpu-ledger status -n {{ $labels.namespace }}
 
 - alert: GPUHeldByFailingPod

@@ -159,20 +159,57 @@ BLIND = "GPULedgerBlind problem="
 EXPLAIN = "To see what to do, run: gpu-ledger explain"
 
 
-def page(minutes, *holders):
+def page(minutes, *holders, caveat=""):
     return "\n".join(
         (
             f"Deployment serving/web has waited {minutes}m 0s for GPUs or quota that other pods hold but do not use. "
             "Removing these pods would let it start:",
             *holders,
-            "Fix those pods or scale down their workloads. If you only delete a pod, its controller creates it again.",
+            "Fix those pods or scale down their workloads. If you only delete a pod, its controller creates it again."
+            + caveat,
             f"{EXPLAIN} serving/web",
         )
     )
 
 
 CRASHER = "- pod ml/{} of Deployment model on node a holds 1 nvidia.com/gpu: failing (CrashLoopBackOff)".format
+SAMPLED = (
+    " The usage comes from dcgm-exporter's samples, which can miss short bursts of work. Check that an idle pod serves "
+    "no requests before you stop it."
+)
 WASTE = [
+    scenario(
+        "a holder is idle by samples only, and then by an agent",
+        agent(1, (0, 9), source="dcgm-exporter"),
+        agent(1, (10, 40), source="dcgm"),
+        agent(source="dcgm-exporter", node="b"),
+        blocked(),
+        blocker(state="idle_loaded", reason=""),
+        idle(),
+        fires={PAGE: (3, 40), IDLE: (6, 40)},
+        says={
+            (alert, minute): text
+            for minute, caveat in ((9, SAMPLED), (19, ""))
+            for alert, text in {
+                PAGE: page(
+                    minute,
+                    "- pod ml/model-0 of Deployment model on node a holds 1 nvidia.com/gpu: idle_loaded",
+                    caveat=caveat,
+                ),
+                IDLE: "Deployment lab/notebook holds GPUs that have been idle for longer than its idle allowance. "
+                f"The longest time is 1h {minute - 5}m 0s, in pod notebook-0 on node a.{caveat}\n"
+                "To see all of them, run: gpu-ledger status -n lab",
+            }.items()
+        },
+    ),
+    scenario(
+        "a crash loop needs no samples",
+        agent(source="dcgm-exporter"),
+        blocked(),
+        blocker(),
+        fires={PAGE: (3, 40)},
+        says={(PAGE, 9): page(9, CRASHER("model-0"))},
+    ),
     scenario(
         "two holders keep a workload out until they are gone",
         blocked((0, 19)),
