@@ -35,8 +35,7 @@ _FEW = f"Shows at most {_MOST_NODES} of the selected nodes, choosing the nodes w
 _PER_GPU = f"One line for each physical GPU. {_FEW}"
 _CODES = {state: code for code, state in enumerate((*WASTEFUL_FIRST, State.UNRESERVED_USE, State.UNAVAILABLE), 1)}
 _STATES = ":pod_state", "pod_gpu_state"  # the first has only the holders without an active GPU
-_RECORDED, _REPORTED = (on_nodes(name, NAMESPACE, _WORKLOAD) for name in _STATES)
-_HOLDERS = f"({_RECORDED} or {_REPORTED})"
+_HOLDERS = f"({' or '.join(on_nodes(name, NAMESPACE, _WORKLOAD) for name in _STATES)})"
 _WASTING = on_nodes(":pod_wasting_units", NAMESPACE, _WORKLOAD)
 
 # The charts select a few nodes by name, so that Prometheus never loads the history of every node.
@@ -61,23 +60,24 @@ _VARIABLES = (
 
 
 def _of_pods(how: str, name: str, among_agents: str = "max") -> str:
-    return f"{how} by ({HELD}) ({among_agents} by ({HOLDING}) ({series(name, NAMESPACE, NODE, _WORKLOAD)}))"
+    return f"{how} by ({HELD}) ({among_agents} by ({HOLDING}) ({_chosen(name)}))"
 
 
-_ACTIVE, _OTHER = (series("pod_gpu_state", NAMESPACE, NODE, _WORKLOAD, f'state{sign}"active"') for sign in ("=", "!="))
-# A pod that is not recorded is active, or has changed since the rules last ran.
-_UNRECORDED = f" or on ({HELD}) ".join(
-    (
-        labelled(f"1 + {_WASTING}", "state", "active"),
-        f"group by ({HELD}, state) ({_ACTIVE})",
-        f"topk by ({HELD}) (1, {_OTHER})",
-    )
-)
-_PHASES = f"group by ({HELD}, phase) {on_nodes('pod_allocated_units', NAMESPACE, _WORKLOAD)}"
-_WORST_FIRST = (
-    f"topk({_MOST_PODS}, {_RECORDED} + on ({HELD}) group_left () {_WASTING} or on ({HELD}) {_RECORDED}"
-    f" or on ({HELD}) {_PHASES} * on ({HELD}) group_left (state, reason) ({_UNRECORDED}))"
-)
+def _chosen(name: str, *matchers: str) -> str:
+    return series(name, NAMESPACE, NODE, _WORKLOAD, *matchers)
+
+
+def _as_active(units: str) -> str:
+    return labelled(f"group by ({HELD}, phase) ({_chosen(units)})", "state", "active")
+
+
+# The rules record the holders with a GPU that is not active. Each query of the table reads the others only once.
+_NOT_ALL_ACTIVE = f"({_chosen(':pod_state')} or on ({HELD}) {_as_active(':inactive_units')})"
+_WORST_FIRST = f"""topk({_MOST_PODS}, (
+  {_NOT_ALL_ACTIVE} + on ({HELD}) group_left () {_chosen(":pod_wasting_units")}
+  or on ({HELD}) {_NOT_ALL_ACTIVE}
+  or on ({HELD}) {_as_active("pod_allocated_units")} unless on ({HELD}) {_chosen("pod_gpu_state", 'state!="active"')}
+) and on (cluster, node) {series(":node_info", NODE, MODEL)})"""
 _TABLE = listing(
     "Requested, allocated and used",
     f"One row for each bound pod and GPU resource, the most wasteful first (up to {_MOST_PODS} rows). A pod with "
@@ -89,9 +89,7 @@ _TABLE = listing(
         Label("Pod", "who"),
         TO_NODE,
         Label("Resource", "resource"),
-        Value(
-            "Requested", f"max by ({HELD}) ({series('pod_requested_units', NAMESPACE, NODE, _WORKLOAD)})", missing="?"
-        ),
+        Value("Requested", f"max by ({HELD}) ({_chosen('pod_requested_units')})", missing="?"),
         Value("Allocated", _of_pods("sum", "pod_allocated_units"), missing="?"),
         Value("Use", _of_pods("avg", "pod_utilization_ratio"), "percentunit", 0, "?"),
         Value("Memory", _of_pods("sum", "pod_memory_used_bytes"), "bytes", missing="?"),
