@@ -41,7 +41,7 @@ from tests.rig.rules import groups_for
 _NODES, _STEP, _SLOW_STEP, _SCRAPES = 1250, 30, 240, 11
 _GLOBAL = '{__name__=~"gpuledger:(slo_.*|state_gpus|gpu_hours|waiting_pods|cluster_seen)"}'
 _HOUR, _WEEK = 3600, 7 * 86400
-_JOBS, _EVERY = 5000, 10
+_JOBS, _EVERY, _ROUNDS = 5000, 10, 4
 # Counters are dropped as after the first hour. Every idle holder is reclaimable.
 _RESOURCES, _DURATIONS = GpuResources(), Durations(counter_retention=_STEP / 2, idle_allowance=20)
 _AT_ONCE = dict.fromkeys(("idle_allowance", "blocked_for", "stuck_for"), "20s")
@@ -69,9 +69,7 @@ def _alerts(jobs: int, most: float, cases: dict[str, dict[str, str]]) -> Iterato
         prometheus, end = Prometheus(programs, []), int(time.time())
         History(prometheus, end - _STEP, end, _STEP).scraped(_scrapes(end - _STEP, 2, jobs))
         for what, settings in cases.items():
-            _load(programs, prometheus, _ALERT_GROUPS, **settings)
-            time.sleep(15)  # until the alerts exist
-            groups, cpu = _evaluations(prometheus, 4)
+            groups, cpu = _evaluations(programs, prometheus, _ALERT_GROUPS, **settings)
             yield Figure(f"All alert rules, while {what}", sum(groups.values()), "s", most)
             yield Figure("  all of Prometheus's CPU time, for each evaluation", cpu, "s")
             for labels, count in prometheus.query('sort(count by (alertname) (ALERTS{alertstate="firing"}))'):
@@ -89,9 +87,7 @@ def _whole() -> Iterator[Figure]:
         time.sleep(max(end - time.time(), 0))
         yield Figure("Series scraped", prometheus.query('count({__name__=~"gpuledger_.*"})')[0][1], "")
 
-        _load(programs, prometheus)
-        time.sleep(_EVERY)  # until the recorded series exist
-        groups, cpu = _evaluations(prometheus, 5)
+        groups, cpu = _evaluations(programs, prometheus)
         for name, seconds in groups.items():
             yield Figure(f"The group {name}", seconds, "s")
         yield Figure("All rules", sum(groups.values()), "s", 1.5)
@@ -102,34 +98,39 @@ def _whole() -> Iterator[Figure]:
         for board in BOARDS:
             history.start = end - (_WEEK if board == "slo" else 3 * _HOUR)  # each one's default
             view = View(None, history, board, end + 60)
-            panels = {title: median_seconds(partial(view.results, title), 1) for title in view.panels}
+            panels = {title: median_seconds(partial(view.results, title), 3) for title in view.panels}
             yield Figure(f"Dashboard {board}: all queries in turn", sum(panels.values()), "s")
             yield Figure(f"  the slowest, {max(panels, key=panels.__getitem__)}", max(panels.values()), "s")
 
 
-def _load(programs: Any, prometheus: Any, only: Sequence[str] = (), **settings: str) -> None:
-    """Every group runs often, so that each is timed several times while the samples are fresh."""
-    chosen = (group for group in groups_for(**settings) if not only or group["name"] in only)
-    groups = [group | {"interval": f"{_EVERY}s"} for group in chosen]
-    (programs.folder / "rules.yaml").write_text(json.dumps({"groups": groups}))
+def _evaluations(
+    programs: Any, prometheus: Any, only: Sequence[str] = (), **settings: str
+) -> tuple[dict[str, float], float]:
+    """Each group's median by Prometheus's own clock, and the process's CPU time for one evaluation of all.
+
+    The rules are loaded as one group that runs often. So none competes with another for a core, and the slow groups
+    are timed several times while the samples are fresh.
+    """
+    groups = (group for group in groups_for(**settings) if not only or group["name"] in only)
+    names, rules = zip(*((group["name"], rule) for group in groups for rule in group["rules"]), strict=True)
+    together = {"name": "all", "interval": f"{_EVERY}s", "rules": rules}
+    (programs.folder / "rules.yaml").write_text(json.dumps({"groups": [together]}))
     prometheus.process.send_signal(signal.SIGHUP)
+    time.sleep(2 * _EVERY)  # until the recorded series and the alerts exist
 
-
-def _evaluations(prometheus: Any, rounds: int) -> tuple[dict[str, float], float]:
-    """Each group's median by Prometheus's own clock, and the process's CPU time for one round."""
-    process = [psutil.Process(prometheus.process.pid)]
-    runs: defaultdict[str, dict[str, float]] = defaultdict(dict)
-    before, end = cpu_seconds(process), time.monotonic() + rounds * _EVERY
-    while (left := end - time.monotonic()) > 0:
-        time.sleep(min(left, 5))
-        for group in prometheus.api("rules", exclude_alerts="true")["groups"]:
-            assert not any(rule.get("lastError") for rule in group["rules"]), group
-            if group["evaluationTime"]:
-                runs[group["name"]][group["lastEvaluation"]] = group["evaluationTime"]
-    cpu = (cpu_seconds(process) - before) / rounds
+    process, rounds = [psutil.Process(prometheus.process.pid)], []
+    before = cpu_seconds(process)
+    for _ in range(_ROUNDS):
+        time.sleep(_EVERY)
+        [group] = prometheus.api("rules", exclude_alerts="true")["groups"]
+        rounds.append(seconds := defaultdict[str, float](float))
+        for name, rule in zip(names, group["rules"], strict=True):
+            assert rule["health"] == "ok", rule
+            seconds[name] += rule["evaluationTime"]
+    cpu = (cpu_seconds(process) - before) / _ROUNDS
     # Without samples, the rules would have been quick for the wrong reason.
     assert prometheus.query("count(gpuledger_gpu_power_watts{node=~'.*0'} offset 30s)"), "the samples are too old"
-    return {name: statistics.median(durations.values()) for name, durations in runs.items()}, cpu
+    return {name: statistics.median(seconds[name] for seconds in rounds) for name in rounds[0]}, cpu
 
 
 def _slo_series(start: int) -> Iterator[tuple[dict[str, str], bytes]]:
