@@ -86,7 +86,7 @@ def _running(jobs, node, now):
     for gpu in range(GPUS):
         age = (now - _START + _MARGIN + gpu * _READING) % jobs.lifetime
         run = (now - age) // jobs.lifetime
-        name = f"job-{node}-{gpu}-{run % jobs.names if jobs.names else run}"
+        name = f"run-{run % jobs.names if jobs.names else run}-{node}-gpu{gpu}"  # a number last would mean a CronJob
         yield _pod(node, name, now - age), Load(4000, 0.8) if age >= jobs.loading else Load()
 
 
