@@ -1,11 +1,25 @@
 import sys
 
-from benchmarks import agent, cluster, commands, dra, dumps, planning, real, report, rightsize, rules, samples, soak
+from benchmarks import (
+    agent,
+    cluster,
+    commands,
+    dra,
+    dumps,
+    jobs,
+    planning,
+    real,
+    report,
+    rightsize,
+    rules,
+    samples,
+    soak,
+)
 from gpu_ledger.cli.main import collect_garbage_rarely
 
 PARTS = {
     part.__name__.rpartition(".")[2]: part
-    for part in (cluster, real, agent, rules, dra, planning, commands, dumps, report, samples, rightsize, soak)
+    for part in (cluster, real, agent, rules, jobs, dra, planning, commands, dumps, report, samples, rightsize, soak)
 }
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from dashboards.panels.charts import chart, timeline
 from dashboards.panels.figures import data_figure, figure
 from dashboards.panels.tables import TO_NODE, Label, Value, listing
 from dashboards.queries import (
+    CLUSTER,
     HELD,
     HOLDING,
     MODEL,
@@ -15,6 +16,7 @@ from dashboards.queries import (
     NODE,
     if_all,
     joined,
+    labelled,
     on_nodes,
     or_zero,
     series,
@@ -32,7 +34,8 @@ _CARD = "cluster, node, gpu"
 _FEW = f"Shows at most {_MOST_NODES} of the selected nodes, choosing the nodes with the most waste."
 _PER_GPU = f"One line for each physical GPU. {_FEW}"
 _CODES = {state: code for code, state in enumerate((*WASTEFUL_FIRST, State.UNRESERVED_USE, State.UNAVAILABLE), 1)}
-_HOLDERS = on_nodes(":pod_state", NAMESPACE, _WORKLOAD)
+_STATES = ":pod_state", "pod_gpu_state"  # the first has only the holders without an active GPU
+_HOLDERS = f"({' or '.join(on_nodes(name, NAMESPACE, _WORKLOAD) for name in _STATES)})"
 _WASTING = on_nodes(":pod_wasting_units", NAMESPACE, _WORKLOAD)
 
 # The charts select a few nodes by name, so that Prometheus never loads the history of every node.
@@ -41,12 +44,15 @@ _WORTH_SHOWING = " or ".join(
         f"2 + sum by (node) {_WASTING}",
         f"2 * group by (node) {_HOLDERS}",
         f"group by (node) ({series(':node_info', NODE, MODEL, if_all('namespace', 'workload'))})",
-        f"group by (node) (last_over_time({series(':pod_state', NAMESPACE, NODE, _WORKLOAD, unless_all('workload'))}"
-        "[$__range]))",
+        *(
+            f"group by (node) (last_over_time({series(name, NAMESPACE, NODE, _WORKLOAD, unless_all('workload'))}"
+            "[$__range]))"
+            for name in _STATES
+        ),
     )
 )
 _VARIABLES = (
-    choice("workload", series(":pod_state", NAMESPACE, NODE)),
+    choice("workload", f'{{__name__=~"gpuledger(:pod_state|_pod_gpu_state)", {CLUSTER}, {NAMESPACE}, {NODE}}}'),
     some_of("shown", f"query_result(topk({_MOST_NODES}, {_WORTH_SHOWING}))")
     .regex('/node="([^"]+)"/')
     .hide(model.VariableHide.HIDE_VARIABLE),
@@ -54,10 +60,24 @@ _VARIABLES = (
 
 
 def _of_pods(how: str, name: str, among_agents: str = "max") -> str:
-    return f"{how} by ({HELD}) ({among_agents} by ({HOLDING}) ({series(name, NAMESPACE, NODE, _WORKLOAD)}))"
+    return f"{how} by ({HELD}) ({among_agents} by ({HOLDING}) ({_chosen(name)}))"
 
 
-_WORST_FIRST = f"topk({_MOST_PODS}, {_HOLDERS} + on ({HELD}) group_left () {_WASTING} or on ({HELD}) {_HOLDERS})"
+def _chosen(name: str, *matchers: str) -> str:
+    return series(name, NAMESPACE, NODE, _WORKLOAD, *matchers)
+
+
+def _as_active(units: str) -> str:
+    return labelled(f"group by ({HELD}, phase) ({_chosen(units)})", "state", "active")
+
+
+# The rules record the holders with a GPU that is not active. Each query of the table reads the others only once.
+_NOT_ALL_ACTIVE = f"({_chosen(':pod_state')} or on ({HELD}) {_as_active(':inactive_units')})"
+_WORST_FIRST = f"""topk({_MOST_PODS}, (
+  {_NOT_ALL_ACTIVE} + on ({HELD}) group_left () {_chosen(":pod_wasting_units")}
+  or on ({HELD}) {_NOT_ALL_ACTIVE}
+  or on ({HELD}) {_as_active("pod_allocated_units")} unless on ({HELD}) {_chosen("pod_gpu_state", 'state!="active"')}
+) and on (cluster, node) {series(":node_info", NODE, MODEL)})"""
 _TABLE = listing(
     "Requested, allocated and used",
     f"One row for each bound pod and GPU resource, the most wasteful first (up to {_MOST_PODS} rows). A pod with "
@@ -69,9 +89,7 @@ _TABLE = listing(
         Label("Pod", "who"),
         TO_NODE,
         Label("Resource", "resource"),
-        Value(
-            "Requested", f"max by ({HELD}) ({series('pod_requested_units', NAMESPACE, NODE, _WORKLOAD)})", missing="?"
-        ),
+        Value("Requested", f"max by ({HELD}) ({_chosen('pod_requested_units')})", missing="?"),
         Value("Allocated", _of_pods("sum", "pod_allocated_units"), missing="?"),
         Value("Use", _of_pods("avg", "pod_utilization_ratio"), "percentunit", 0, "?"),
         Value("Memory", _of_pods("sum", "pod_memory_used_bytes"), "bytes", missing="?"),
