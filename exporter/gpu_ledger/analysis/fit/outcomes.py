@@ -10,6 +10,7 @@ from gpu_ledger import words
 from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
 from gpu_ledger.analysis.fit import caveats
 from gpu_ledger.analysis.fit.objects import Additions, as_created, with_related
+from gpu_ledger.analysis.fit.promised import Promised
 from gpu_ledger.analysis.fit.trial import room_for, run
 from gpu_ledger.analysis.plans.plan import PlanKey
 from gpu_ledger.analysis.quotas.held_back import Reason
@@ -35,13 +36,16 @@ def submit(manifests: Manifests, analysis: ClusterAnalysis) -> tuple[list[Outcom
     """With the cluster as it would be afterwards."""
     classes_read, outcomes = bool(analysis.cluster.quotas.priority_classes), []
     analysis = analysis.of(with_related(analysis.as_read, manifests.related))
+    promised = Promised()
     for submission in _by_pod_group(manifests.submissions, analysis):
-        outcome, analysis = _submit(submission, analysis, classes_read=classes_read)
+        outcome, analysis = _submit(submission, analysis, promised, classes_read=classes_read)
         outcomes.append(outcome)
     return outcomes, analysis
 
 
-def _submit(given: Submission, analysis: ClusterAnalysis, *, classes_read: bool) -> tuple[Outcome, ClusterAnalysis]:
+def _submit(
+    given: Submission, analysis: ClusterAnalysis, promised: Promised, *, classes_read: bool
+) -> tuple[Outcome, ClusterAnalysis]:
     submission = as_created(given, analysis)
     # One pod of each kind is analysed as if it waited, to resolve its claims and to see the state of its queue.
     (samples := Additions(submission, analysis)).add_samples()
@@ -59,7 +63,7 @@ def _submit(given: Submission, analysis: ClusterAnalysis, *, classes_read: bool)
         refusal = f"No flavor of {words.quota(queued.quota)} matches its nodeSelector, affinity and tolerations."
     closed = queued is not None and queued.reason in _CLOSED
     held = closed or any(group.scheduling.gates or group.scheduling.claims is ClaimFit.MISSING for group in groups)
-    unknown = [*caveats.uncountable(submission, groups, probe)]
+    unknown = [*caveats.uncountable(submission, groups, probe), *promised.doubts(groups, probe.claims)]
     unadmitted = refusal or (closed and submission.local_queue)
     result = run(replace(submission, copies=0) if unadmitted else submission, ways, binds=not (held or unknown))
 
@@ -77,7 +81,9 @@ def _submit(given: Submission, analysis: ClusterAnalysis, *, classes_read: bool)
         notes.append("A workload of that name exists, and keeps its GPUs. The answer is for a copy beside it.")
     if any(caveats.may_preempt(wait.group) for wait in analysis.waits if wait.key == submission.key):
         notes.append("Its priority is higher than some holders', so the scheduler may evict those to start it.")
-    started = (each for copy in result.copies for each in copy)
+    started = [each for copy in result.copies for each in copy]
+    for each in started:
+        promised.add(each.group, each.nodes, probe.claims)
     return Outcome(
         submission=given,
         key=submission.key,

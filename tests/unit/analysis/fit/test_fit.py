@@ -363,16 +363,29 @@ def test_bad_input_names_its_cause(run, manifests, flags, words):
     assert words in error
 
 
+MODELS = ["L4", "L4", "A30", "A30", "A30"]
+WITH_DRA = [
+    node("a", {}),
+    device_class(),
+    resource_slice("a", *(device(f"gpu-{n}", productName=m) for n, m in enumerate(MODELS))),
+]
+
+
+def asking(name, replicas, model):
+    spec = claim(f"ml/{name}", NOW, model and f"device.attributes['{DRIVER}'].productName == '{model}'")["spec"]
+    claims = [{"name": "gpu", "resourceClaimTemplateName": name}]
+    made_from = manifest("resource.k8s.io/v1", "ResourceClaimTemplate", name, {"spec": spec})
+    return made_from, deployment(replicas, name, gpus=0, resourceClaims=claims)
+
+
+@pytest.mark.parametrize(("first", "last", "fits"), [("", "L4", None), ("L4", "", True)])
+def test_a_device_that_an_earlier_workload_may_take_is_not_promised(fit, first, last, fits):
+    rows = fit(*asking("first", 1, first), *asking("last", 2, last), nodes=WITH_DRA)
+
+    assert [row["fits"] for row in rows] == [True, fits]
+
+
 def test_a_device_that_a_selector_picks_is_promised_once(fit):
-    devices = [device(f"gpu-{n}", productName=model) for n, model in enumerate(["L4", "L4", "A30", "A30", "A30"])]
-    cluster = [node("a", {}), device_class(), resource_slice("a", *devices)]
-
-    def asking(name, replicas, model):
-        spec = claim(f"ml/{name}", NOW, f"device.attributes['{DRIVER}'].productName == '{model}'")["spec"]
-        claims = [{"name": "gpu", "resourceClaimTemplateName": name}]
-        made_from = manifest("resource.k8s.io/v1", "ResourceClaimTemplate", name, {"spec": spec})
-        return made_from, deployment(replicas, name, gpus=0, resourceClaims=claims)
-
-    rows = fit(*asking("first", 1, "L4"), *asking("other", 1, "A30"), *asking("last", 2, "L4"), nodes=cluster)
+    rows = fit(*asking("first", 1, "L4"), *asking("other", 1, "A30"), *asking("last", 2, "L4"), nodes=WITH_DRA)
 
     assert [outcome(row) for row in rows] == [(True, 2, 1, ""), (True, 3, 1, ""), (False, 1, 1, "claim")]
