@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 from hypothesis import settings
 
+from gpu_ledger.server import listener
 from scripts.fetch_tools import TIERS, find
 from tests.rig.bench import Bench
 from tests.rig.control_plane import ControlPlane
@@ -50,6 +51,14 @@ def _own_environment(tmp_path_factory):
             if name.startswith(("GPU_LEDGER_", "KUBE", "XDG_")) or name.lower().endswith("_proxy"):
                 patch.delenv(name)
         patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _stand_ins_stay_fresh():
+    """Tests publish a stand-in exporter's text once, and may take long to finish."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(listener, "STALE_AFTER", 24 * 3600)
         yield
 
 

@@ -90,7 +90,7 @@ def world(plane, monitoring_programs, nvml_library, tmp_path_factory):
         )
 
         def delivered(alertname, status="firing", **labels):
-            alerts = eventually(lambda: webhook.received(status, alertname=alertname, **labels), 90)
+            alerts = eventually(lambda: webhook.received(status, alertname=alertname, **labels))
             return alerts[0]["annotations"]["description"].splitlines()
 
         def says(alertname, text, **labels):

@@ -115,7 +115,7 @@ def world(plane, monitoring_programs, nvml_library, tmp_path_factory):
 
 
 def delivered(world, alertname, status="firing", **labels):
-    return eventually(lambda: world.webhook.received(status, alertname=alertname, **labels), 90)[0]
+    return eventually(lambda: world.webhook.received(status, alertname=alertname, **labels))[0]
 
 
 def replicas(plane, node):

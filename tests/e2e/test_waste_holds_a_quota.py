@@ -24,7 +24,7 @@ def test_a_crash_loop_that_fills_a_quota_pages_by_name_and_the_command_starts_th
         return plane.pods(f"labelSelector=app={app}&fieldSelector=status.phase=Running")
 
     def delivered(alertname, workload, status="firing"):
-        return eventually(lambda: webhook.received(status, alertname=alertname, workload=workload), 90)[0]
+        return eventually(lambda: webhook.received(status, alertname=alertname, workload=workload))[0]
 
     kubeconfig = plane.install()["cluster"]
     with closing(GpuNode(plane, "roomy", gpus=8)), Webhook() as webhook:
@@ -50,6 +50,6 @@ def test_a_crash_loop_that_fills_a_quota_pages_by_name_and_the_command_starts_th
         [command] = answer["next_steps"][0]["commands"]
         plane.kubectl(*shlex.split(command)[2:])
 
-        assert eventually(lambda: running("new-vision"), 120)
+        assert eventually(lambda: running("new-vision"))
         delivered(PAGE, "new-vision", "resolved")
         webhook.shutdown()

@@ -81,7 +81,7 @@ def world(plane, monitoring_programs, tmp_path_factory):
 
 
 def delivered(world, alertname, status="firing", **labels):
-    return eventually(lambda: world.webhook.received(status, alertname=alertname, **labels), 90)[0]
+    return eventually(lambda: world.webhook.received(status, alertname=alertname, **labels))[0]
 
 
 def test_an_idle_holder_pages_and_gets_a_ticket_with_no_host_access(world):

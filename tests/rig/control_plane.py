@@ -11,7 +11,7 @@ from functools import cached_property
 
 from scripts import ROOT
 from scripts.fetch_tools import find
-from tests.rig.programs import eventually, free_port
+from tests.rig.programs import PATIENCE, eventually, free_port
 
 
 class ControlPlane:
@@ -98,7 +98,7 @@ class ControlPlane:
             *["--insecure-port=0"] * self._legacy,
             *flags,
         )
-        eventually(lambda: self.open("GET", "/readyz").read() == b"ok", 600 if self._filled else 90)
+        eventually(lambda: self.open("GET", "/readyz").read() == b"ok", 600 if self._filled else PATIENCE)
 
     def kubeconfig(self, name, server=None, **user):
         cluster = {"server": server} if server else {"server": self.url, "certificate-authority": str(self.ca)}

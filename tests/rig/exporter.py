@@ -13,7 +13,7 @@ import urllib.request
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpu_ledger.metrics.writer import render
-from tests.rig.programs import eventually
+from tests.rig.programs import PATIENCE, eventually
 
 
 class Metrics:
@@ -53,7 +53,7 @@ class Metrics:
 
 def run(*arguments, **options):
     command = [sys.executable, "-m", "gpu_ledger", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=90, **options)
+    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **options)
 
 
 def ask(*arguments, **options):

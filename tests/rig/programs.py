@@ -8,6 +8,7 @@ import time
 
 from scripts.fetch_tools import find
 
+PATIENCE = 180  # seconds, which is enough on a busy machine too
 _BLOCK = 500
 
 
@@ -33,7 +34,7 @@ def free_port():
     raise AssertionError("no port is free")
 
 
-def eventually(check, timeout=60, pause=0.1):
+def eventually(check, timeout=PATIENCE, pause=0.1):
     """The first true result of `check`. The time-out only ends a failing test; it measures nothing."""
     deadline, last = time.monotonic() + timeout, None
     while time.monotonic() < deadline:

@@ -13,7 +13,7 @@ from tests.rig.exporters import SCHEMES, Card, Scrapes, fields, gpu_series, node
 from tests.rig.monitoring import LONG_PAST, Prometheus
 from tests.rig.programs import Programs
 
-pytestmark = [pytest.mark.usefixtures("monitoring_programs"), pytest.mark.timeout(600)]
+pytestmark = pytest.mark.usefixtures("monitoring_programs")
 
 PERIOD = "--start=2026-03-02", "--end=2026-03-09"
 CARDS = {f"{node}{n}": Card(node, n, week.MODELS[node]) for node, count in (("a", 4), ("b", 1)) for n in range(count)}

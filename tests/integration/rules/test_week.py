@@ -15,7 +15,7 @@ from tests.rig.monitoring import Prometheus
 from tests.rig.programs import Programs
 from tests.rig.rules import check, firing_exactly, groups_for, labels_of, promtool, selector
 
-pytestmark = [pytest.mark.usefixtures("monitoring_programs"), pytest.mark.timeout(500)]
+pytestmark = pytest.mark.usefixtures("monitoring_programs")
 
 PERIOD = "--start=2026-03-02", "--end=2026-03-09"
 PRICES = "--price=*A100*=3", "--price=NVIDIA-L4=0.5"

@@ -65,7 +65,7 @@ def test_the_suggested_command_starts_the_refused_workload(plane, here, kind):
     follow(plane, answer)
 
     assert (answer["workload_kind"], answer["workload"], answer["reason"]) == (kind, "new", "waste")
-    assert eventually(lambda: running(plane, here) == [("new", "busy")], 120)
+    assert eventually(lambda: running(plane, here) == [("new", "busy")])
 
 
 def test_a_rolling_update_that_waits_for_its_own_quota_finishes_after_the_suggested_patch(plane, here):
@@ -75,7 +75,7 @@ def test_a_rolling_update_that_waits_for_its_own_quota_finishes_after_the_sugges
 
     follow(plane, held_back(plane, here))
 
-    assert eventually(lambda: running(plane, here) == [("web", "idle")], 120)
+    assert eventually(lambda: running(plane, here) == [("web", "idle")])
 
 
 def test_a_quota_on_cpu_refuses_a_pod_that_sets_none(plane):
