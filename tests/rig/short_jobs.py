@@ -10,7 +10,8 @@ from gpu_ledger.analysis.node.step import NodeReport, analyse_node
 from gpu_ledger.demo import objects
 from gpu_ledger.demo.machines import Board, Load, readings
 from gpu_ledger.demo.objects import NVIDIA
-from gpu_ledger.metrics.collect import cluster_samples, health_samples
+from gpu_ledger.metrics.collect import cluster_samples
+from gpu_ledger.metrics.health import health_samples
 from gpu_ledger.metrics.nodes import node_samples
 from gpu_ledger.model.cluster import Cluster
 from gpu_ledger.model.health import Health
