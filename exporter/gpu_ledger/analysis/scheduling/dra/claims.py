@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -39,13 +40,18 @@ _MOST_DEVICES = 4096  # far above the API's limit for one claim
 _WHOLE_TURN = 1024  # more than the pods on a node
 
 
+class _Waiting(NamedTuple):
+    inputs: object
+    restated: Pod
+
+
 class ResolvedClaims:
     """`cluster` and `resources` are the ones to analyse. The rest is for explaining."""
 
     def __init__(
         self, cluster: Cluster, resources: GpuResources, now: float, durations: Durations, last: "ResolvedClaims | None"
     ) -> None:
-        """Only the nodes that have changed since `last` are restated again."""
+        """Only the nodes and waiting pods that have changed since `last` are restated again."""
         dra = cluster.dra
         self.supply: DeviceSupply = DeviceSupply(dra, resources, last.supply if last else None)
         self.cluster, self.resources = cluster, resources
@@ -90,7 +96,11 @@ class ResolvedClaims:
         wanted = self._count(last.tallies if last else {}, changed)
         self._restate(last._restated if last else {}, changed)
         self._take_turns(wanted)
-        pods = tuple([self._pod(pod) for pod in (*cluster.pods, *unused)])
+        kinds = {name: (each.selection, each.exact, bool(each.partitioned)) for name, each in self.tallies.items()}
+        self._context: object = kinds, self._lanes, self._turns, self._renamed, self.resources, supply.published
+        self._unchanged: dict[tuple[str, str], _Waiting] = {}
+        earlier = last._unchanged if last and last._context == self._context else {}
+        pods = tuple([self._pod(pod, earlier) for pod in (*cluster.pods, *unused)])
         self.cluster = replace(cluster, nodes=tuple(map(self._node, cluster.nodes)), pods=pods)
 
     def _count(self, earlier: Mapping[str, Tally], changed: set[str]) -> Counter[str]:
@@ -163,12 +173,21 @@ class ResolvedClaims:
                     why = Unused.OTHER if may_be_unlisted else Unused.RELEASED
                 yield placeholder_pod(claim, node, why)
 
-    def _pod(self, pod: Pod) -> Pod:
+    def _pod(self, pod: Pod, earlier: Mapping[tuple[str, str], _Waiting]) -> Pod:
         if pod.finished:
             return pod
-        if not pod.node:
-            return self._waiting(pod) if pod.claims or not self._renamed.keys().isdisjoint(pod.requests) else pod
-        return self._restated[pod.node].pods.get(pod.key, pod) if pod.claims else pod
+        if pod.node:
+            return self._restated[pod.node].pods.get(pod.key, pod) if pod.claims else pod
+        if not pod.claims and self._renamed.keys().isdisjoint(pod.requests):
+            return pod
+        own = [(self._claims.get(key := (pod.namespace, ref.claim)), self._requesters[key]) for ref in pod.claims]
+        inputs = pod, own, self.needs.get(pod.key)
+        known = earlier.get(pod.key)
+        restated = known.restated if known and known.inputs == inputs else self._waiting(pod)
+        # The rare pods that hold devices already, or whose selector fails, depend on more.
+        if pod.key not in self.failures and not any(claim and claim.results for claim, _ in own):
+            self._unchanged[pod.key] = _Waiting(inputs, restated)
+        return restated
 
     def _waiting(self, pod: Pod) -> Pod:
         assert pod.scheduling

@@ -110,9 +110,9 @@ class DeviceSupply:
     def __init__(self, dra: DraObjects, resources: GpuResources, last: "DeviceSupply | None" = None) -> None:
         self.classes = {device_class.name: device_class for device_class in dra.classes}
         self.gpu_classes = sorted(each.name for each in dra.classes if _is_gpu(each, resources))
-        same = last if last and last._published.source == (dra.slices, dra.classes, dra.taint_rules) else None
-        self._published: _Published = same._published if same else _Published(dra, self.classes)
-        self.nodes, self._matcher = self._published.nodes, Matcher(self._published.attributes)
+        same = last if last and last.published.source == (dra.slices, dra.classes, dra.taint_rules) else None
+        self.published: _Published = same.published if same else _Published(dra, self.classes)
+        self.nodes, self._matcher = self.published.nodes, Matcher(self.published.attributes)
         self._selections: dict[tuple[str, tuple[str, ...]], Selection] = {}
         self._by_result: dict[tuple[Bits, bool], Selection] = {}
         self._earlier: Mapping[tuple[Bits, bool], Selection] = same._by_result if same else {}
@@ -126,7 +126,7 @@ class DeviceSupply:
         return self._selections[device_class, selectors]
 
     def nodes_changed_since(self, last: "DeviceSupply") -> set[str]:
-        now, before = self._published, last._published
+        now, before = self.published, last.published
         if now is before:
             return set()
         pools = now.pools.keys() | before.pools.keys()
@@ -135,12 +135,12 @@ class DeviceSupply:
         return {slice_.node for each in (now, before) for pool in pools for slice_ in each.pools.get(pool, ())}
 
     def slices(self, pool: tuple[str, str]) -> tuple[ResourceSlice, ...]:
-        return tuple(self._published.pools.get(pool, ()))
+        return tuple(self.published.pools.get(pool, ()))
 
     def _select(self, device_class: str, selectors: tuple[str, ...]) -> Selection:
         if device_class not in self.classes:
             return self._selection(0, exact=False)
-        own, published = self.classes[device_class].selectors, self._published
+        own, published = self.classes[device_class].selectors, self.published
         sure, unknown = self._matcher.match((*own, *selectors))
         unknown &= union(published.attributes.by_driver.get(name, 0) for text in own for name in names_in(text))
         devices, exact = sure | unknown, not (unknown or sure & published.doubtful)
@@ -152,7 +152,7 @@ class DeviceSupply:
 
     def _selection(self, devices: Bits, *, exact: bool) -> Selection:
         if (key := (devices, exact)) not in self._by_result:
-            chosen = (self._published.devices[position] for position in members(devices))
+            chosen = (self.published.devices[position] for position in members(devices))
             self._by_result[key] = self._earlier.get(key) or Selection({k: d for k, d in chosen if d.node}, exact=exact)
         return self._by_result[key]
 
