@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -66,7 +67,8 @@ def with_units(pod: Pod, units: Iterable[tuple[str, str]], reserving: Amounts, r
     counts, dropped = Counter(units), set(replacing)
 
     def amended(amounts: Amounts, added: Amounts) -> Amounts:
-        return {name: amount for name, amount in amounts.items() if name not in dropped} | dict(added)
+        kept = {name: amount for name, amount in amounts.items() if name not in dropped}
+        return _amounts(tuple((kept | dict(added)).items()))
 
     def of(container: Container) -> Amounts:
         return {resource: count for (name, resource), count in counts.items() if name == container.name}
@@ -77,6 +79,12 @@ def with_units(pod: Pod, units: Iterable[tuple[str, str]], reserving: Amounts, r
         gpus=amended(pod.gpus, Counter(resource for _, resource in counts.elements())),
         containers=tuple(replace(c, requests=amended(c.requests, of(c))) for c in pod.containers),
     )
+
+
+@lru_cache(maxsize=4096)
+def _amounts(items: tuple[tuple[str, int], ...]) -> Amounts:
+    """One copy for all replicas."""
+    return dict(items)
 
 
 def placeholder_pod(claim: ResourceClaim, node: str, why: Unused) -> Pod:

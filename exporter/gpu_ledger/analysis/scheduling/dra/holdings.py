@@ -33,7 +33,7 @@ class Holdings:
         earlier = dict(last._by_pod) if last else {}
         comparable, changed = last and last._resources == resources, []
         for pod in bound:
-            key, own = pod.key, [claims.get((pod.namespace, ref.claim)) for ref in pod.claims]
+            key, own = pod.key, tuple([claims.get((pod.namespace, ref.claim)) for ref in pod.claims])
             held = earlier.get(key)
             if comparable and held and (held.pod is pod or held.pod == pod) and held.claims == own:
                 del earlier[key]

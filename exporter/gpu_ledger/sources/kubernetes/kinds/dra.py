@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
+from sys import intern
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -25,7 +26,7 @@ from gpu_ledger.model.dra import (
 )
 from gpu_ledger.sources.kubernetes.kinds import dra_schema as shapes
 from gpu_ledger.sources.kubernetes.kinds import schema
-from gpu_ledger.sources.kubernetes.kinds.decode import Json, decoding, seconds
+from gpu_ledger.sources.kubernetes.kinds.decode import Json, decoding, one_copy, seconds
 
 GROUP = "resource.k8s.io"
 
@@ -45,10 +46,11 @@ def decode_claim(raw: Json) -> ResourceClaim:
     return msgspec.structs.replace(
         claim,
         results=tuple(
-            AllocationResult(result.request, DeviceKey(result.driver, result.pool, result.device)) for result in results
+            AllocationResult(intern(each.request), DeviceKey(*map(intern, (each.driver, each.pool, each.device))))
+            for each in results
         ),
-        node=nodes[0] if len(nodes) == 1 else "",
-        consumers=frozenset(consumer.resource for consumer in manifest.status.reserved_for or ()),
+        node=intern(nodes[0]) if len(nodes) == 1 else "",
+        consumers=one_copy(frozenset(consumer.resource for consumer in manifest.status.reserved_for or ())),
     )
 
 
@@ -128,11 +130,13 @@ def gather(records: Iterable[object]) -> DraObjects:
 
 def _claim(metadata: schema.Metadata, spec: shapes.ClaimSpec) -> ResourceClaim:
     return ResourceClaim(
-        metadata.namespace,
+        intern(metadata.namespace),
         metadata.name,
         metadata.uid or f"{metadata.namespace}/{metadata.name}",
         seconds(metadata.creation_timestamp),
-        requests=tuple(choice for request in spec.devices.requests or () for choice in _alternatives(request)),
+        requests=one_copy(
+            tuple(choice for request in spec.devices.requests or () for choice in _alternatives(request))
+        ),
         constrained=bool(spec.devices.constraints),
     )
 
@@ -158,7 +162,8 @@ def _expressions(selectors: list[shapes.Selector] | None) -> tuple[str, ...]:
 def _slice_device(name: str, device: shapes.Device, driver: str) -> SliceDevice:
     def attribute(key: str, value: str | int | bool | Version | Quantity) -> Attribute:
         domain, _, bare = key.rpartition("/")
-        return Attribute(domain or driver, bare, value)
+        record = Attribute(intern(domain or driver), intern(bare), value)
+        return record if isinstance(value, int) else one_copy(record)  # or True would be taken for 1
 
     attributes = []
     for key, typed in (device.attributes or {}).items():
@@ -169,7 +174,7 @@ def _slice_device(name: str, device: shapes.Device, driver: str) -> SliceDevice:
     ]
     taints = tuple(taint for taint in device.taints or () if taint.effect in _PREVENTING)
     consumes = tuple(c for each in device.consumes_counters or () for c in _counters(each.counter_set, each.counters))
-    return SliceDevice(name, tuple(attributes), taints, bool(device.allow_multiple_allocations), consumes)
+    return SliceDevice(intern(name), tuple(attributes), taints, bool(device.allow_multiple_allocations), consumes)
 
 
 def _counters(counter_set: str, counters: Mapping[str, shapes.Capacity] | None) -> Iterator[SharedCounter]:
