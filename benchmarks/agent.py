@@ -84,8 +84,8 @@ def _of_agent(programs: Any, plane: Any, machine: Any, library: Any, *, with_ser
         helpers = [psutil.Process(programs.start("nvml", program, socket, env=env).pid)]
         eventually(socket.exists)
     agent = Measured(programs, *command, "node", *flags, f"--nvml-socket={socket}", env=env)
+    time.sleep(10)  # the profiling counters need two readings
     at_first = _series(agent)
-    time.sleep(10)
     yield Figure("CPU", 100 * agent.cores(60, helpers), "% core", 0.5)
     assert b'state="unknown"' not in agent.get()
 
