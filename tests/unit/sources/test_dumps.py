@@ -137,7 +137,7 @@ WRONG = {
         manifest("apps/v1", "ReplicaSet", "x", {"replicas": 10**400})
     ),
     "the file is not text": b"\x1f\x8b\x08\x00\x00\x00",
-    "nested too deeply": "[" * 100_000,
+    "nested too deeply": "[" * 5_000_000,  # newer Pythons go as deep as the stack allows
     "nested more than 100 deep": "a: " + "[" * 101 + "]" * 101,
     "nest": "a: " + "[" * 100_000,  # in our words or, if it gets there first, the YAML library's
     "aliases expand": BOMB,
