@@ -20,6 +20,7 @@ from gpu_ledger.model.dra import (
     DeviceTaintRule,
     DraObjects,
     Quantity,
+    ResourceClaim,
     ResourceSlice,
     SliceDevice,
     Version,
@@ -133,6 +134,10 @@ class DeviceSupply:
         if now.source[1:] == before.source[1:]:
             pools = {pool for pool in pools if now.pools.get(pool) != before.pools.get(pool)}
         return {slice_.node for each in (now, before) for pool in pools for slice_ in each.pools.get(pool, ())}
+
+    def node_of(self, claim: ResourceClaim) -> str:
+        nodes = (self.nodes.get(result.device[:2], "") for result in claim.results or ())
+        return claim.node or next(filter(None, nodes), "")
 
     def slices(self, pool: tuple[str, str]) -> tuple[ResourceSlice, ...]:
         return tuple(self.published.pools.get(pool, ()))
