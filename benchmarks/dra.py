@@ -61,7 +61,7 @@ def readings(nodes: int, selector: Callable[[int], str]) -> Iterator[Cluster]:
     for index in range(5):
         places = [f"node-{(index * _REPLACED + number) % nodes}" for number in range(_REPLACED)]
         gone = {f"{node}-{index}-0" for node in places}
-        new = cluster_of([objects.node("any", {}), *(item for node in places for item in _holder(node, index, 1))])
+        new = cluster_of(item for node in places for item in _holder(node, index, 1))
         pods = (*(pod for pod in cluster.pods if pod.name not in gone), *new.pods)
         kept = (claim for claim in cluster.dra.claims if claim.name not in gone)
         yield (cluster := replace(cluster, pods=pods, dra=replace(cluster.dra, claims=(*kept, *new.dra.claims))))

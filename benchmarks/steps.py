@@ -1,11 +1,8 @@
 """Steps of the cluster role in this process, on a cluster that is given as objects."""
 
-import json
 import statistics
-import tempfile
 import time
 from collections.abc import Iterable
-from pathlib import Path
 
 from gpu_ledger.analysis.cluster.step import ClusterReport, analyse_cluster
 from gpu_ledger.analysis.pods.resources import GpuResources
@@ -14,13 +11,11 @@ from gpu_ledger.metrics.collect import cluster_samples
 from gpu_ledger.metrics.writer import render
 from gpu_ledger.model.cluster import Cluster
 from gpu_ledger.model.states import Durations
-from gpu_ledger.sources.dumps.dump import Dump
+from gpu_ledger.sources.kubernetes.kinds.table import decoded
 
 
 def cluster_of(items: Iterable[Object]) -> Cluster:
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "dump.json").write_text(json.dumps(list(items)))
-        return Dump([f"{scratch}/dump.json"], GpuResources()).read()
+    return decoded(items, GpuResources())
 
 
 def step_seconds(readings: Iterable[Cluster]) -> tuple[float, float, ClusterReport]:

@@ -137,7 +137,6 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         # While a client reads, only the body is kept, and not the result with its whole cluster.
         status, body, headers = self._reply_from(self.server.result)
-        self.server.connections.sending(self.connection, self.server.result.published)
         parts = [body] if isinstance(body, bytes) else body
         self.send_response(status)
         for name, value in headers.items():
@@ -153,6 +152,7 @@ class _Handler(BaseHTTPRequestHandler):
         """A line for every scrape and probe would bury the lines that matter."""
 
     def _reply_from(self, result: _Result) -> _Reply:
+        self.server.connections.sending(self.connection, result.published)
         path, _, query = self.path.partition("?")
         node = parse_qs(query).get("node", [""])[0] if path == document.ROUTE else ""
         if path not in ROUTES:

@@ -34,8 +34,8 @@ class HolderIndex:
     def on(self, nodes: set[str], resource: str) -> RankedHolders:
         """Under DRA a holder may share the devices, or have requested them through another DeviceClass."""
 
-        def among(pods: Iterable[Pod]) -> list[Pod]:
-            return [pod for pod in pods if pod.node in nodes and (resource in pod.gpus or resource in pod.requests)]
+        def counts(pod: Pod) -> bool:
+            return pod.node in nodes and (resource in pod.gpus or resource in pod.requests)
 
-        notable = list(map(self._assess, among(holder.pod for holder in self.notable)))
-        return RankedHolders(notable, among(self._plain[State.UNKNOWN]), among(self._plain[State.ACTIVE]), self._assess)
+        unknown, active = (list(filter(counts, self._plain[state])) for state in (State.UNKNOWN, State.ACTIVE))
+        return RankedHolders([holder for holder in self.notable if counts(holder.pod)], unknown, active, self._assess)

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from gpu_ledger.analysis.pods.resources import GpuResources
 from gpu_ledger.analysis.pods.status import UNUSED_CLAIM, Unused
+from gpu_ledger.model.copies import shared
 from gpu_ledger.model.dra import DeviceKey, ResourceClaim, ResourceSlice
 from gpu_ledger.model.pods import Amounts, ClaimRef, Container, ContainerKind, Pod, Workload
 
@@ -68,7 +68,7 @@ def with_units(pod: Pod, units: Iterable[tuple[str, str]], reserving: Amounts, r
 
     def amended(amounts: Amounts, added: Amounts) -> Amounts:
         kept = {name: amount for name, amount in amounts.items() if name not in dropped}
-        return _amounts(tuple((kept | dict(added)).items()))
+        return shared(kept | dict(added))
 
     def of(container: Container) -> Amounts:
         return {resource: count for (name, resource), count in counts.items() if name == container.name}
@@ -79,12 +79,6 @@ def with_units(pod: Pod, units: Iterable[tuple[str, str]], reserving: Amounts, r
         gpus=amended(pod.gpus, Counter(resource for _, resource in counts.elements())),
         containers=tuple(replace(c, requests=amended(c.requests, of(c))) for c in pod.containers),
     )
-
-
-@lru_cache(maxsize=4096)
-def _amounts(items: tuple[tuple[str, int], ...]) -> Amounts:
-    """One copy for all replicas."""
-    return dict(items)
 
 
 def placeholder_pod(claim: ResourceClaim, node: str, why: Unused) -> Pod:

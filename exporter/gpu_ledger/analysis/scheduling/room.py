@@ -71,7 +71,11 @@ class Room:
         return state.refused
 
     def fits(self, group: PendingGroup, node: int) -> bool:
-        if self.lacking(group, node) or any(self.refused(rule) >> node & 1 for rule in group.rules):
+        return not self.lacking(group, node) and self._allows(group, node)
+
+    def _allows(self, group: PendingGroup, node: int) -> bool:
+        """Whether the rules between pods and the node's shared cards do."""
+        if any(self.refused(rule) >> node & 1 for rule in group.rules):
             return False
         return not group.on_shared_cards or self._fits_on_cards(group, node)
 
@@ -97,11 +101,11 @@ class Room:
             likely &= (group.with_card_memory | self._freed) & ~self._full[_card_request(group)]
         requests = {name: (group.index, name, group.pod.requests.get(name)) for name in group.pod.gpus}
         for node in members(likely & ~union(self._full.get(request, 0) for request in requests.values())):
-            if self.fits(group, node):
-                yield node
-            else:
-                for name in self.lacking(group, node).keys() & requests.keys():
+            if lacking := self.lacking(group, node):
+                for name in lacking.keys() & requests.keys():
                     self._full[requests[name]] |= 1 << node
+            elif self._allows(group, node):
+                yield node
 
     def spots(self, group: PendingGroup, nodes: Bits) -> Iterator[int]:
         """Each of these nodes, for as long as another of the group's pods fits there. The caller adds the pod."""

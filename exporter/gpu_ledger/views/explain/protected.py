@@ -76,8 +76,8 @@ class Protections:
             )
         if wait and candidate.priority > wait.pod.priority == UNKNOWN_PRIORITY:
             return Protection.PRIORITY, "The waiting workload's PriorityClass was not read, and may be the lower one."
-        admitted = owners.kueue_workload(pod) if isinstance(wait, HeldBack) and holder.in_service else None
-        if admitted and isinstance(wait, HeldBack) and admitted.priority > wait.priority:
+        admitted = owners.kueue_workload(pod) if holder.in_service else None
+        if isinstance(wait, HeldBack) and admitted and admitted.priority > wait.priority:
             text = (
                 f"Its priority in Kueue is {admitted.priority:,}, and the waiting workload's is only {wait.priority:,}."
             )

@@ -11,9 +11,10 @@ from gpu_ledger.analysis.pods.resources import GpuResources
 from gpu_ledger.analysis.scheduling.node_info import footprint
 from gpu_ledger.analysis.scheduling.system_pods import component
 from gpu_ledger.model.cluster import Node, NonGpuPod
+from gpu_ledger.model.copies import shared
 from gpu_ledger.model.placement import PodRules
 from gpu_ledger.model.pods import Amounts, Pod
-from gpu_ledger.sources.kubernetes.kinds.decode import Json, shared
+from gpu_ledger.sources.kubernetes.kinds.decode import Json
 from gpu_ledger.sources.kubernetes.kinds.outline import Outline
 from gpu_ledger.sources.kubernetes.kinds.pods import decode_pod
 

@@ -6,9 +6,10 @@ from sys import intern
 import msgspec
 
 from gpu_ledger.analysis.pods.requests import effective_requests
+from gpu_ledger.model.copies import shared
 from gpu_ledger.model.pods import Amounts, Container, ContainerKind, Exit, QuotaTraits
 from gpu_ledger.sources.kubernetes.kinds import schema
-from gpu_ledger.sources.kubernetes.kinds.decode import amounts, condition, seconds, shared
+from gpu_ledger.sources.kubernetes.kinds.decode import amounts, condition, seconds
 
 _NO_CONTAINER_STATUS = schema.ContainerStatus()
 _LONGEST_MESSAGE = 1000

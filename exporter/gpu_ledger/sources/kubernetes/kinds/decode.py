@@ -1,12 +1,11 @@
 """Decodes nodes and namespaces, and has the helpers that all kinds share."""
 
 import ipaddress
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from sys import intern
-from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -15,12 +14,12 @@ from gpu_ledger.analysis.pods.annotations import allowance_of
 from gpu_ledger.analysis.pods.quantity import amount
 from gpu_ledger.errors import BAD_JSON
 from gpu_ledger.model.cluster import Namespace, Node
+from gpu_ledger.model.copies import shared
 from gpu_ledger.model.placement import Taint
 from gpu_ledger.model.pods import Amounts, Owner
 from gpu_ledger.sources.kubernetes.kinds import schema
 from gpu_ledger.sources.kubernetes.kinds.sharing import hami_cards
 
-_Value = TypeVar("_Value")
 Json = bytes | msgspec.Raw
 
 # No decoder of an object is strict, because YAML dumps arrive with their numbers and booleans as text.
@@ -112,26 +111,6 @@ def amounts(quantities: schema.Quantities | None) -> Amounts:
 @lru_cache(maxsize=4096)
 def _amounts(quantities: tuple[tuple[str, str | int | float], ...]) -> Amounts:
     return shared({name: amount(name, quantity) for name, quantity in quantities})
-
-
-def shared(mapping: Mapping[str, _Value]) -> Mapping[str, _Value]:
-    """One copy of a value that many records share."""
-    return _mapping(tuple(mapping.items()))
-
-
-@lru_cache(maxsize=4096)
-def _mapping(items: tuple[tuple[str, Any], ...]) -> Mapping[str, Any]:
-    return {intern(key): intern(value) if isinstance(value, str) else value for key, value in items}
-
-
-def one_copy(record: _Value) -> _Value:
-    """One copy of a hashable record, such as for all of a workload's pods."""
-    return cast(_Value, _first_seen(cast(Hashable, record)))
-
-
-@lru_cache(maxsize=8192, typed=True)
-def _first_seen(record: Hashable) -> object:
-    return record
 
 
 def seconds(moment: datetime | None) -> float | None:

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from gpu_ledger.analysis.pods.quantity import amount
+from gpu_ledger.model.copies import one_copy
 from gpu_ledger.model.dra import (
     AllocationResult,
     Attribute,
@@ -26,7 +27,7 @@ from gpu_ledger.model.dra import (
 )
 from gpu_ledger.sources.kubernetes.kinds import dra_schema as shapes
 from gpu_ledger.sources.kubernetes.kinds import schema
-from gpu_ledger.sources.kubernetes.kinds.decode import Json, decoding, one_copy, seconds
+from gpu_ledger.sources.kubernetes.kinds.decode import Json, decoding, seconds
 
 GROUP = "resource.k8s.io"
 

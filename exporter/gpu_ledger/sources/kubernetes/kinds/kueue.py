@@ -9,9 +9,10 @@ import msgspec
 
 from gpu_ledger.analysis.owners.workloads import owner_of, workload_of
 from gpu_ledger.analysis.pods.resources import GpuResources
+from gpu_ledger.model.copies import one_copy, shared
 from gpu_ledger.model.pods import Workload
 from gpu_ledger.model.quotas import FlavorResource, KueueWorkload, Pending, PodSet, Reservation
-from gpu_ledger.sources.kubernetes.kinds.decode import Json, amounts, decoding, one_copy, seconds, shared
+from gpu_ledger.sources.kubernetes.kinds.decode import Json, amounts, decoding, seconds
 from gpu_ledger.sources.kubernetes.kinds.pods import template_pod
 from gpu_ledger.sources.kubernetes.kinds.schema import Condition, Int64, Metadata, Quantities, Shape, Template
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
+from gpu_ledger.model.copies import one_copy
 from gpu_ledger.model.placement import NO_RULES, HostPort, Placement, PodRules, PodTerm, Requirement, Spread
 from gpu_ledger.sources.kubernetes.kinds import schema
-from gpu_ledger.sources.kubernetes.kinds.decode import one_copy
 
 
 def placement_of(spec: schema.SchedulingSpec) -> Placement:

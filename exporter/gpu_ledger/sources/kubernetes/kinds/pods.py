@@ -10,20 +10,12 @@ from gpu_ledger.analysis.owners.workloads import revision_of, workload_of
 from gpu_ledger.analysis.pods.resources import GpuResources
 from gpu_ledger.analysis.pods.status import done, may_be_failing
 from gpu_ledger.analysis.scheduling.system_pods import component
+from gpu_ledger.model.copies import one_copy, shared
 from gpu_ledger.model.placement import ANY_TAINT, Requirement, SelectorTerm
 from gpu_ledger.model.pods import DEFAULT_SCHEDULER, DRA_CLAIMS, ClaimRef, Failure, Owner, Pod, Scheduling, Workload
 from gpu_ledger.sources.kubernetes.kinds import schema
 from gpu_ledger.sources.kubernetes.kinds.containers import containers_of, quota_traits, requests_of
-from gpu_ledger.sources.kubernetes.kinds.decode import (
-    Json,
-    allowance,
-    condition,
-    controller,
-    decoding,
-    one_copy,
-    seconds,
-    shared,
-)
+from gpu_ledger.sources.kubernetes.kinds.decode import Json, allowance, condition, controller, decoding, seconds
 from gpu_ledger.sources.kubernetes.kinds.placement import placement_of, rules_of
 from gpu_ledger.sources.kubernetes.kinds.sharing import chooses_cards, share_request, with_hami_cards
 

@@ -4,8 +4,9 @@ from sys import intern
 
 import msgspec
 
+from gpu_ledger.model.copies import one_copy
 from gpu_ledger.model.volumes import Volume, VolumeClaim
-from gpu_ledger.sources.kubernetes.kinds.decode import Json, decoding, one_copy
+from gpu_ledger.sources.kubernetes.kinds.decode import Json, decoding
 from gpu_ledger.sources.kubernetes.kinds.schema import Metadata, NodeSelector, Shape
 
 
