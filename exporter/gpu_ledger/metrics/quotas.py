@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
-from gpu_ledger.analysis.cluster.quota_use import quota_uses
 from gpu_ledger.analysis.quotas.held_back import IN_QUEUE, REFUSED, HeldBack
 from gpu_ledger.analysis.quotas.templates import UNKNOWN_PRIORITY
 from gpu_ledger.metrics import catalogue as m
@@ -12,7 +11,7 @@ from gpu_ledger.metrics.sample import Sample
 
 
 def quota_samples(analysis: ClusterAnalysis, waited: Mapping[HeldBack, float]) -> Iterator[Sample]:
-    for limit, wasted, waiting in quota_uses(analysis):
+    for limit, wasted, waiting in analysis.quota_uses:
         labels = limit.quota.kind, limit.quota.namespace, limit.quota.name, *limit.key
         yield Sample(m.QUOTA_LIMIT, labels, limit.nominal)
         yield Sample(m.QUOTA_USED, labels, limit.used)

@@ -14,6 +14,7 @@ from gpu_ledger import words
 from gpu_ledger.analysis.cluster.demands import demands
 from gpu_ledger.analysis.cluster.holders import HolderIndex
 from gpu_ledger.analysis.cluster.node_cache import NodeCache, PodRequest, RequestKey
+from gpu_ledger.analysis.cluster.quota_use import QuotaUse, quota_uses
 from gpu_ledger.analysis.diagnosis.cause import Cause, Wait
 from gpu_ledger.analysis.diagnosis.causes import CAUSES, cause_of
 from gpu_ledger.analysis.diagnosis.facts import Facts
@@ -98,7 +99,7 @@ class ClusterAnalysis:
         if usage and usage.sampled:
             usage = with_samples(usage, usage.sampled, self.cluster, self.now)
         analysis.usage, analysis._limits = usage, limits
-        for name in ("holder", "holders", "wasters", "candidates", "planning"):
+        for name in ("holder", "holders", "wasters", "quota_uses", "candidates", "planning"):
             vars(analysis).pop(name, None)
         return analysis
 
@@ -163,6 +164,10 @@ class ClusterAnalysis:
         requests = (request for name in self.node_infos for request in self.cache.by_node[name].requests)
         pods = {r.pod.uid: r.pod for r in requests if r.stuck or (usage and may_be_overdue(r.pod, usage, durations))}
         return [holder for holder in map(self.holder, pods.values()) if holder.wastes_all]
+
+    @cached_property
+    def quota_uses(self) -> Sequence[QuotaUse]:
+        return quota_uses(self.quotas, self.resources, self.wasters)
 
     @cached_property
     def candidates(self) -> Candidates:

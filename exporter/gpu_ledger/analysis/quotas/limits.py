@@ -6,7 +6,7 @@ has its nominal quota, lends it to its cohort, and borrows from the cohort.
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from gpu_ledger.analysis.owners.membership import KUEUE
 from gpu_ledger.model.quotas import FlavorResource, Quota, QuotaName, Share
@@ -54,6 +54,10 @@ class Limit:
 
 
 Charges = Mapping[Limit, int]
+
+
+def roots(limits: Iterable[Limit]) -> set[Limit]:
+    return {limit.root for limit in limits}
 
 
 class Tally:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 
 from gpu_ledger.analysis.owners.index import OwnerIndex
 from gpu_ledger.analysis.owners.membership import KUEUE
@@ -109,14 +110,25 @@ class Quotas:
             if work.reservation and work.reservation.ending and (holding := self._kueue.holding(work)):
                 yield holding
 
-    def charged_to(self, root: Limit) -> Iterator[tuple[Holding, Limit]]:
+    def charged_to(self, root: Limit) -> Sequence[tuple[Holding, Limit]]:
         """The holdings in one tree, each with the limit that it is charged to."""
-        holdings: Iterable[Holding | None] = map(self._kueue.holding, self._cluster.quotas.workloads)
-        if root.quota.group != KUEUE:
-            only = root.quota.namespace
-            pods = (pod for pod in self._cluster.pods if only in ("", pod.namespace) and pod.gpus and not pod.finished)
-            holdings = (holding for pod in pods for holding in self._own_holding(pod))
-        return ((holding, limit) for holding in holdings if holding for limit in holding.charges if limit.root is root)
+        if root.quota.group == KUEUE:
+            return self._in_kueue.get(root, ())
+        only, by_namespace = root.quota.namespace, self._gpu_pods
+        pods = by_namespace.get(only, ()) if only else chain(*by_namespace.values())
+        return _by_root(chain.from_iterable(map(self._own_holding, pods))).get(root, ())
+
+    @cached_property
+    def _in_kueue(self) -> Mapping[Limit, Sequence[tuple[Holding, Limit]]]:
+        return _by_root(filter(None, map(self._kueue.holding, self._cluster.quotas.workloads)))
+
+    @cached_property
+    def _gpu_pods(self) -> Mapping[str, Sequence[Pod]]:
+        by_namespace: defaultdict[str, list[Pod]] = defaultdict(list)
+        for pod in self._cluster.pods:
+            if pod.gpus and not pod.finished:
+                by_namespace[pod.namespace].append(pod)
+        return by_namespace
 
     def _own_holding(self, pod: Pod) -> Iterator[Holding]:
         """A ResourceQuota stops counting a pod that is stuck terminating."""
@@ -124,3 +136,11 @@ class Quotas:
         charges = {**charges, **(self._pod_groups.charges(pod) if pod.node and pod.deadline is None else {})}
         if charges:
             yield Holding(pod.namespace, pod.workload, charges, [pod], ending=pod.deadline is not None)
+
+
+def _by_root(holdings: Iterable[Holding]) -> Mapping[Limit, Sequence[tuple[Holding, Limit]]]:
+    by_root: defaultdict[Limit, list[tuple[Holding, Limit]]] = defaultdict(list)
+    for holding in holdings:
+        for limit in holding.charges:
+            by_root[limit.root].append((holding, limit))
+    return by_root

@@ -9,7 +9,6 @@ from gpu_ledger import words
 from gpu_ledger.analysis.cluster.explainer import Explainer
 from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
 from gpu_ledger.analysis.cluster.quota_explainer import QuotaExplainer
-from gpu_ledger.analysis.cluster.quota_use import quota_uses
 from gpu_ledger.analysis.diagnosis.quota import next_step
 from gpu_ledger.analysis.diagnosis.quota_evidence import Holders, QuotaExplanation, QuotaHolder
 from gpu_ledger.analysis.owners.membership import KUEUE
@@ -98,7 +97,7 @@ class QuotaAnswers:
 
     @cached_property
     def _quota_rows(self) -> Mapping[Limit, QuotaRow]:
-        return {use.limit: quota_row(use) for use in quota_uses(self._analysis)}
+        return {use.limit: quota_row(use) for use in self._analysis.quota_uses}
 
 
 def _holder_row(holder: QuotaHolder) -> QuotaHolderRow:

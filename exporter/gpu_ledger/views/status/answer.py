@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from gpu_ledger import words
 from gpu_ledger.analysis.cluster.free_gpus import Stranded, Stranding, free_gpus
 from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
-from gpu_ledger.analysis.cluster.quota_use import quota_uses
 from gpu_ledger.analysis.scheduling.bitsets import where
 from gpu_ledger.model.states import IDLE
 from gpu_ledger.views.explain.subject import in_namespaces
@@ -54,7 +53,7 @@ class Status:
         self.held_back = [entry.row for entry in entries(self._held_back, analysis)]
         if recorded and wanted and not filters.nodes:
             self.held_back = [row for row in recorded if row.namespace in (filters.namespaces or [row.namespace])]
-        uses = () if filters.nodes or filters.states else quota_uses(analysis)
+        uses = () if filters.nodes or filters.states else analysis.quota_uses
         used_by = analysis.quotas.used_by(filters.namespaces)
         self.quotas = [quota_row(use) for use in uses if not filters.namespaces or use.limit.quota in used_by]
         # A past cluster has neither its taints nor its pods without GPUs.

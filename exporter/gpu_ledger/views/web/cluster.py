@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
-from gpu_ledger.analysis.cluster.quota_use import quota_uses
 from gpu_ledger.analysis.plans.commands import Shell
 from gpu_ledger.views.explain import subject
 from gpu_ledger.views.explain.answers import Answers
@@ -24,7 +23,7 @@ def explanation(analysis: ClusterAnalysis, shell: Shell) -> Sequence[Block]:
 
 def quotas(analysis: ClusterAnalysis) -> Sequence[Block]:
     """Those that the most work waits for, and then the most wasted."""
-    uses, writer = sorted(quota_uses(analysis), key=lambda use: (-use.waiting, -use.wasted)), BlockWriter()
+    uses, writer = sorted(analysis.quota_uses, key=lambda use: (-use.waiting, -use.wasted)), BlockWriter()
     if uses:
         quota_table(writer, list(map(quota_row, uses[:MOST_NODES])))
     if more := len(uses[MOST_NODES:]):
