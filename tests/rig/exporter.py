@@ -87,10 +87,10 @@ class Exporter:
         return eventually(lambda: check(metrics := self.scrape()) and metrics)
 
 
-def on_terminal(*arguments, columns=80, **environment):
-    """All that the command writes to a terminal of that width, with its escape sequences."""
+def on_terminal(*arguments, **environment):
+    """All that the command writes to a terminal of 80 columns, with its escape sequences."""
     ours, theirs = pty.openpty()
-    termios.tcsetwinsize(theirs, (200, columns))
+    termios.tcsetwinsize(theirs, (200, 80))
     env = {name: value for name, value in os.environ.items() if name not in ("COLUMNS", "NO_COLOR")}
     command = [sys.executable, "-m", "gpu_ledger", *map(str, arguments)]
     written = b""

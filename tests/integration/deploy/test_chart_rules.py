@@ -128,7 +128,7 @@ def test_with_a_rule_file_the_chart_names_the_settings_that_it_cannot_apply(tmp_
     assert "do not change the rules: idle-allowance, stuck-for." in str(warned["metadata"]["annotations"])
 
 
-def test_the_previous_releases_values_and_rule_file_still_install(tmp_path):
+def test_the_previous_releases_values_and_rule_file_still_install():
     settings = "--set=settings.idle-allowance=4h,settings.carry-label={team},settings.price.T4=1,settings.price.*=2"
     flags = f"--values={PREVIOUS}/values.yaml", "--set=image.repository=gpu-ledger,monitor.kind=PodMonitor"
 

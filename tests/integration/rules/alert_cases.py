@@ -698,7 +698,7 @@ SLOS = [
         on_prometheus_3={WAIT_BURN: (336, 392)},
         end=440,
     ),
-    slo("a tenth are", verdicts(lambda _: 0.9, lambda _: 0.1), end=400),
+    slo("a tenth of the pods are late for hours", verdicts(lambda _: 0.9, lambda _: 0.1), end=400),
     slo("two late pods are no trend", verdicts(lambda _: 0, lambda minute: 0.25 * (20 <= minute < 28)), end=100),
 ]
 CASES = [*WASTE, *WAITS, *NODES, *SLOS]

@@ -16,11 +16,11 @@ ALERTS = ROOT / "alerts"
 @pytest.mark.usefixtures("monitoring_programs")
 class TestWithPromtool:
     @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-    def test_story(self, case):
+    def test_scenario(self, case):
         assert not (complaint := case.run(case.groups())), complaint
 
     @pytest.mark.parametrize("case", [case for case in CASES if case.end <= 1400], ids=lambda case: case.name)
-    def test_story_in_two_clusters_with_a_second_replica_agent_and_scrape_job(self, case):
+    def test_scenario_in_two_clusters_with_a_second_replica_agent_and_scrape_job(self, case):
         assert not (complaint := case.run(case.groups(), doubled=True)), complaint
 
     @pytest.mark.parametrize("case", [case for case in CASES if not case.slo], ids=lambda case: case.name)

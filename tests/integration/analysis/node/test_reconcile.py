@@ -57,9 +57,7 @@ def test_display_chips_and_cards_that_no_plugin_should_advertise_raise_no_alarm(
 @pytest.mark.parametrize(
     ("kernel_driver", "fault"), [("nvidia", "not_offered"), ("", "no_driver"), ("nouveau", "no_driver")]
 )
-def test_an_unadvertised_card_and_a_broken_library_are_reported_until_both_are_fixed(
-    bench, monkeypatch, caplog, kernel_driver, fault
-):
+def test_an_unadvertised_card_and_a_broken_library_are_reported_until_both_are_fixed(bench, kernel_driver, fault):
     driver = bench.nvidia(1)
     [gpu] = driver.gpus
     bench.host.bind(gpu.address, kernel_driver)
