@@ -18,7 +18,7 @@ from gpu_ledger.sources.kubernetes.api.client import ApiError, Client
 from gpu_ledger.sources.prometheus import client as prometheus
 from gpu_ledger.sources.prometheus.client import Prometheus, PrometheusError
 from tests.rig.certificates import certificate
-from tests.rig.programs import free_port
+from tests.rig.programs import eventually, free_port
 
 NO_SERIES = b'{"data": {"result": []}}'
 ONE_GPU = b'DCGM_FI_DEV_GPU_UTIL{UUID="GPU-1",Hostname="a"} 0\n'
@@ -119,7 +119,7 @@ def test_a_silent_server_is_tried_once_and_times_out(serve, problem):
     server = serve(silent=True)
 
     assert ": timed out. " in problem(server.url, timeout=0.5)
-    assert len(server.requests) == 1
+    assert len(eventually(lambda: server.requests)) == 1
 
 
 def test_a_response_that_ends_early_is_not_believed(serve, problem):

@@ -24,8 +24,14 @@ def driver(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def nvml(driver, nvml_library, tmp_path):
-    with closing(Nvml(str(nvml_library), Procfs(driver.host.proc), tmp_path, timeout=5)) as source:
+def timeout():
+    """It includes the start of the helper process, which is slow on a busy machine."""
+    return 60
+
+
+@pytest.fixture
+def nvml(driver, nvml_library, tmp_path, timeout):
+    with closing(Nvml(str(nvml_library), Procfs(driver.host.proc), tmp_path, timeout)) as source:
         yield source
 
 
@@ -121,16 +127,17 @@ def test_a_lost_card_costs_only_that_card(driver, nvml, caplog):
 
 
 @pytest.mark.parametrize(
-    ("fault", "advice"),
+    ("fault", "timeout", "advice"),
     [
-        ({"nvmlInitWithFlags": pynvml.NVML_ERROR_DRIVER_NOT_LOADED}, "load the NVIDIA driver"),
+        ({"nvmlInitWithFlags": pynvml.NVML_ERROR_DRIVER_NOT_LOADED}, 60, "load the NVIDIA driver"),
         (
             {"nvmlInitWithFlags": pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH},
+            60,
             "mismatch. The library and the kernel module have different versions. Reboot",
         ),
-        ({"nvmlDeviceGetHandleByIndex_v2": pynvml.NVML_ERROR_NO_PERMISSION}, "access to /dev/nvidia*"),
-        ({"nvmlDeviceGetPowerUsage": HANG}, "did not answer within 5s"),
-        ({"nvmlDeviceGetPowerUsage": CRASH}, "crashed"),
+        ({"nvmlDeviceGetHandleByIndex_v2": pynvml.NVML_ERROR_NO_PERMISSION}, 60, "access to /dev/nvidia*"),
+        ({"nvmlDeviceGetPowerUsage": HANG}, 5, "did not answer within 5s"),
+        ({"nvmlDeviceGetPowerUsage": CRASH}, 60, "crashed"),
     ],
 )
 def test_a_failure_says_what_to_do_and_the_source_recovers_by_itself(driver, nvml, caplog, fault, advice):
@@ -144,9 +151,9 @@ def test_a_failure_says_what_to_do_and_the_source_recovers_by_itself(driver, nvm
 
 
 @pytest.mark.parametrize(("module", "advice"), [("nvidia", "--nvml-library"), ("nouveau", "Install the driver")])
-def test_a_library_that_is_installed_later(driver, nvml_library, tmp_path, caplog, module, advice):
+def test_a_library_that_is_installed_later(driver, nvml_library, tmp_path, timeout, caplog, module, advice):
     (tmp_path / "module" / module).mkdir(parents=True)
-    with closing(Nvml(f"{tmp_path}/later.so", Procfs(driver.host.proc), tmp_path, timeout=20)) as nvml:
+    with closing(Nvml(f"{tmp_path}/later.so", Procfs(driver.host.proc), tmp_path, timeout)) as nvml:
         assert nvml.read() == ()
         assert advice in caplog.text
 

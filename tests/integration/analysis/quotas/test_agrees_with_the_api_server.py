@@ -127,7 +127,7 @@ def test_the_api_server_refuses_exactly_the_pods_that_we_say(plane, classes, req
             ]
             return [ours]
 
-        [refused] = eventually(compared, 10)
+        [refused] = eventually(compared)
         verdicts.update(refused=len(refused), allowed=len(specs) - len(refused))
 
     print(f"{len(seeds)} namespaces: {dict(verdicts)}")
