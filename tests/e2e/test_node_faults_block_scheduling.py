@@ -9,9 +9,9 @@ import pytest
 
 from gpu_ledger.demo import claims
 from gpu_ledger.demo.objects import NVIDIA
-from tests.rig.control_plane import pod_path, scheduled_condition
+from tests.rig.control_plane import scheduled_condition
 from tests.rig.exporter import Exporter, ask, run
-from tests.rig.gpu_node import Machine, controller, manifest
+from tests.rig.gpu_node import Machine, controller, manifest, on
 from tests.rig.monitoring import Prometheus, Webhook, start_alertmanager
 from tests.rig.programs import Programs, eventually, free_port
 from tests.rig.rules import rule_file
@@ -29,10 +29,6 @@ SHORT_DURATIONS = dict.fromkeys(
     ),
     "2s",
 ) | {"idle_allowance": "3s", "bridge": "5s", "rule_interval": "1s"}
-
-
-def on(name):
-    return {"nodeSelector": {"kubernetes.io/hostname": name}}
 
 
 @pytest.fixture(scope="module")
@@ -59,8 +55,7 @@ def world(plane, monitoring_programs, nvml_library, tmp_path_factory):
             manifest("media/transcoder", "idle", 1, AMD),
             manifest("nos-system/nos-gpu-agent-x7k2p", "crashing", 0, **on("titan")),
         ):
-            created = plane.create(pod)
-            eventually(lambda created=created: "startTime" in plane.call("GET", pod_path(created))["status"])
+            plane.started(plane.create(pod))
         stuck = plane.create(
             claims.claim("research/big", 0, f"device.attributes['{claims.DRIVER}'].productName == 'A30'")
         )
@@ -171,7 +166,7 @@ def test_a_node_has_a_gpu_label_but_advertises_none(world):
     assert "libnvidia-ml.so.1" in world.exporters["titan"].log()
 
 
-def test_a_claim_is_never_allocated(world, plane):
+def test_a_claim_is_never_allocated(world):
     world.says("GPUSchedulingFailing", "cause: claim", workload="trainer")
 
     [answer] = world.explain("research/trainer")["waiting"]

@@ -18,7 +18,7 @@ from gpu_ledger.server.listener import Server
 from scripts import ROOT
 from scripts.chart import PROFILES, render
 from tests.rig.certificates import certificate
-from tests.rig.chart import PROMETHEUS_OPERATOR, RunningPod, define, release, scrape_config, secret
+from tests.rig.chart import LOOPBACK, PROMETHEUS_OPERATOR, RunningPod, define, release, scrape_config, secret
 from tests.rig.control_plane import pod_path, scheduled_condition
 from tests.rig.exporter import ask
 from tests.rig.gpu_node import GpuNode, controller, manifest
@@ -83,7 +83,7 @@ def world(plane, monitoring_programs, nvml_library, tmp_path_factory):
             holder["metadata"]["annotations"] = {"kubectl.kubernetes.io/last-applied-configuration": PRIVATE}
             holders[name] = plane.create(holder)
         for name in nodes:
-            eventually(lambda name=name: "startTime" in plane.call("GET", pod_path(holders[name]))["status"])
+            plane.started(holders[name])
             plane.create(deployment(name))
         half = nodes["half-busy"]
         half.driver.load(half.gpus_of(holders["half-busy"])[1])
@@ -92,7 +92,7 @@ def world(plane, monitoring_programs, nvml_library, tmp_path_factory):
         pods = {}
         for number, pod in enumerate(eventually(lambda: our_pods(plane)), 1):
             where = pod["spec"]["nodeName"]
-            running = RunningPod(plane, programs, pod, f"127.0.42.{number}", nodes[where], nvml_library)
+            running = RunningPod(plane, programs, pod, f"{LOOPBACK}.42.{number}", nodes[where], nvml_library)
             pods[where if "nvml" in running.processes else "cluster"] = running
         monitor, rules = (
             plane.call("GET", f"/apis/monitoring.coreos.com/v1/namespaces/gpu-ledger/{kind}/gpu-ledger")

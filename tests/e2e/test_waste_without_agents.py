@@ -11,8 +11,7 @@ import pytest
 from gpu_ledger.server.listener import Server
 from gpu_ledger.sources.usage import document
 from gpu_ledger.views.times import timestamp
-from tests.rig.chart import PROMETHEUS_OPERATOR, RunningPod, define, release, scrape_config
-from tests.rig.control_plane import pod_path
+from tests.rig.chart import LOOPBACK, PROMETHEUS_OPERATOR, RunningPod, define, release, scrape_config
 from tests.rig.exporter import ask
 from tests.rig.exporters import Card, exposition, fields, gpu_series
 from tests.rig.gpu_node import GpuNode, manifest
@@ -56,14 +55,13 @@ def world(plane, monitoring_programs, tmp_path_factory):
         }
         for name in nodes:
             selector = {"kubernetes.io/hostname": name}
-            holder = plane.create(manifest(f"default/model-{name}", "busy", nodeSelector=selector))
-            eventually(lambda holder=holder: "startTime" in plane.call("GET", pod_path(holder))["status"])
+            plane.started(plane.create(manifest(f"default/model-{name}", "busy", nodeSelector=selector)))
             plane.create(manifest(f"serving/triton-{name}", "busy", nodeSelector=selector))
 
         [pod] = eventually(
             lambda: [p for p in plane.pods("fieldSelector=metadata.namespace=gpu-ledger") if "nodeName" in p["spec"]]
         )
-        role = RunningPod(plane, programs, pod, "127.0.43.1")
+        role = RunningPod(plane, programs, pod, f"{LOOPBACK}.44.1")
         monitor, rules = (
             plane.call("GET", f"/apis/monitoring.coreos.com/v1/namespaces/gpu-ledger/{kind}/gpu-ledger")
             for kind in ("podmonitors", "prometheusrules")

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import random
 import re
 import subprocess
 import sys
@@ -10,9 +11,11 @@ from pathlib import Path
 
 from scripts.chart import CHART, PROFILES
 from scripts.fetch_tools import find
-from tests.rig.programs import eventually
+from tests.rig.programs import PATIENCE, eventually
 
 NAMESPACE = "gpu-ledger"
+# Pods listen on the chart's port, so each test file adds a third number of its own, and each run draws the second.
+LOOPBACK = f"127.{random.SystemRandom().randrange(1, 255)}"
 PROMETHEUS_OPERATOR = "monitoring.coreos.com", ("PodMonitor", "PrometheusRule", "Prometheus"), "Namespaced"
 GOOGLE = "monitoring.googleapis.com", ("ClusterPodMonitoring", "ClusterRules"), "Cluster"
 # The one path in a container that is not in its spec, and that no setting changes.
@@ -35,7 +38,7 @@ def in_cluster(plane, folder, account):
 
 def helm(plane, *arguments, check=True):
     command = [find("helm"), f"--kubeconfig={plane.admin}", f"--namespace={NAMESPACE}", *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
     assert not (check and result.returncode), result.stderr
     return result.stdout + result.stderr
 
@@ -46,16 +49,17 @@ def release(plane, verb, *flags, profiles=(), check=True):
     return helm(plane, verb, "gpu-ledger", CHART, *flags, check=check)
 
 
-def define(plane, group, kinds, scope):
+def define(plane, group, kinds, scope="Namespaced", version="v1"):
     """Stand-ins for an operator's definitions, which take any fields."""
     for kind in kinds:
         plural = {"Prometheus": "prometheuses"}.get(kind, kind.lower().removesuffix("s") + "s")
         schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-        version = {"name": "v1", "served": True, "storage": True, "schema": schema}
-        spec = {"group": group, "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": [version]}
+        served = {"name": version, "served": True, "storage": True, "schema": schema}
+        spec = {"group": group, "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": [served]}
         path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
         plane.call("POST", path, {"metadata": {"name": f"{plural}.{group}"}, "spec": spec})
-    eventually(lambda: {entry["kind"] for entry in plane.call("GET", f"/apis/{group}/v1")["resources"]} >= set(kinds))
+    api = f"/apis/{group}/{version}"
+    eventually(lambda: {entry["kind"] for entry in plane.call("GET", api)["resources"]} >= set(kinds))
 
 
 def secret(plane, name, files):

@@ -125,7 +125,7 @@ class ControlPlane:
         path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
         return self.call("POST", path, {"spec": {"audiences": ["https://local"]}})["status"]["token"]
 
-    def kubectl(self, *arguments, timeout=60):
+    def kubectl(self, *arguments, timeout=PATIENCE):
         command = [find("kubectl"), f"--kubeconfig={self.admin}", f"--cache-dir={self.folder}/cache", *arguments]
         result = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
         assert result.returncode == 0, result.stderr or result.stdout
@@ -183,6 +183,10 @@ class ControlPlane:
     def decided(self, pod):
         """The pod, once the scheduler has bound or refused it."""
         return eventually(lambda: scheduled_condition(current := self.call("GET", pod_path(pod))) and current)
+
+    def started(self, pod):
+        """The pod, once a stand-in node has started it."""
+        return eventually(lambda: "startTime" in (current := self.call("GET", pod_path(pod)))["status"] and current)
 
     def pods(self, query=""):
         return self.call("GET", f"/api/v1/pods?{query}")["items"]

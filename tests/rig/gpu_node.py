@@ -194,6 +194,11 @@ def manifest(path, image, gpus=1, resource=NVIDIA, **spec):
     return objects.pod(path, {}, 0, containers=[container], **spec)
 
 
+def on(name):
+    """The part of a pod's spec that keeps the pod to that node."""
+    return {"nodeSelector": {"kubernetes.io/hostname": name}}
+
+
 def controller(kind, path, pod_spec, **spec):
     """A Deployment, StatefulSet or Job."""
     namespace, name = path.split("/")

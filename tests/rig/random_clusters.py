@@ -1,9 +1,11 @@
 """Seeded random clusters of a few nodes. Many share one control plane, kept apart by a label and a namespace."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 from gpu_ledger.demo.objects import NVIDIA, container, node, pod, running, waiting
+from tests.rig.control_plane import pod_path
 
 CORDON, NOT_READY = "node.kubernetes.io/unschedulable", "node.kubernetes.io/not-ready"
 HOST, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
@@ -135,6 +137,21 @@ def bound_volume(namespace, claim, zones):
             "spec": modes | {"volumeName": name, "resources": {"requests": size}},
         },
     ]
+
+
+def populate(plane, items, bound):
+    """Create the nodes and volumes, and then the bound pods with their statuses."""
+    for item in items:
+        plane.create(item)
+    for holder in bound:
+        plane.set_status(plane.create(holder.item), **holder.status)
+        if holder.terminating:
+            plane.call("DELETE", pod_path(holder.item))
+
+
+def each(function, items):
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(function, items))
 
 
 def leaves(bound):

@@ -10,7 +10,6 @@ from contextlib import closing
 import pytest
 
 from gpu_ledger.demo.objects import NVIDIA, container
-from tests.rig.control_plane import pod_path
 from tests.rig.exporter import Exporter, Metrics, on_terminal, run
 from tests.rig.gpu_node import GpuNode, manifest
 from tests.rig.programs import eventually, free_port
@@ -35,8 +34,7 @@ def start_pod(plane, node):
     def start(name, image, gpus=1, **spec):
         selector = {"kubernetes.io/hostname": node.name}
         pod = plane.create(manifest(f"{node.name}/{name}", image, gpus, nodeSelector=selector, **spec))
-        eventually(lambda: "startTime" in plane.call("GET", pod_path(pod))["status"])
-        return pod
+        return plane.started(pod)
 
     return start
 

@@ -1,6 +1,5 @@
 """From real agents to the cluster role, and on to the command line through the real API server's pod proxy."""
 
-import random
 import ssl
 import sys
 import urllib.request
@@ -12,22 +11,20 @@ import pytest
 from gpu_ledger.server import guard
 from gpu_ledger.server.listener import Server
 from tests.rig.certificates import certificate
-from tests.rig.chart import RunningPod, release, secret
-from tests.rig.control_plane import ControlPlane, pod_path
+from tests.rig.chart import LOOPBACK, RunningPod, release, secret
+from tests.rig.control_plane import ControlPlane
 from tests.rig.egress import DROPPED, REFUSED, Egress
 from tests.rig.exporter import Metrics, ask, run
-from tests.rig.gpu_node import GpuNode, manifest
+from tests.rig.gpu_node import GpuNode, manifest, on
 from tests.rig.programs import Programs, eventually
 
-LOOPBACK = f"127.{random.SystemRandom().randrange(1, 255)}.43"  # other runs on this machine use port 9842 too
 ROLE_IP, STRANGER_IP = "192.0.2.1", "192.0.2.2"  # never dialled: see tests/rig/egress.py
 NODE_LABELS = {"kubernetes.io/os": "linux", "nvidia.com/gpu.present": "true"}
 OUR_LABELS = {"app.kubernetes.io/name": "gpu-ledger", "app.kubernetes.io/instance": "gpu-ledger"}
 
 
 def hold(plane, node, name, image):
-    pod = plane.create(manifest(f"ml/{name}", image, nodeSelector={"kubernetes.io/hostname": node}))
-    eventually(lambda: "startTime" in plane.call("GET", pod_path(pod))["status"])
+    plane.started(plane.create(manifest(f"ml/{name}", image, **on(node))))
 
 
 def put_at(plane, pod, ip):
@@ -59,8 +56,8 @@ def world(kubernetes_programs, nvml_library, tmp_path_factory):
             return eventually(lambda: next((pod for pod in plane.pods(query) if pod["spec"].get("nodeName")), None))
 
         agent_pod = ours("node-nvidia", "spec.nodeName=a")
-        agent = RunningPod(plane, programs, agent_pod, f"{LOOPBACK}.1", nodes["a"], nvml_library)
-        role = RunningPod(plane, programs, role_pod := ours("cluster"), f"{LOOPBACK}.2")
+        agent = RunningPod(plane, programs, agent_pod, f"{LOOPBACK}.43.1", nodes["a"], nvml_library)
+        role = RunningPod(plane, programs, role_pod := ours("cluster"), f"{LOOPBACK}.43.2")
         put_at(plane, role_pod, ROLE_IP)
         egress.routes[ROLE_IP] = role.address, 9842
         trust = ssl.create_default_context(cafile=programs.folder / "tls/tls.crt")
@@ -178,12 +175,12 @@ def test_an_agent_on_the_host_is_found_at_its_nodes_address_and_a_node_without_o
     plane, token = world.plane, f"--token-file={programs.folder}/token"
     (programs.folder / "token").write_text("open-sesame")
     with closing(GpuNode(plane, "host", 1)) as host, closing(GpuNode(plane, "bare", 1)):
-        for name, ip in (("host", f"{LOOPBACK}.3"), ("bare", f"{LOOPBACK}.4")):
+        for name, ip in (("host", f"{LOOPBACK}.43.3"), ("bare", f"{LOOPBACK}.43.4")):
             addresses = [{"type": "Hostname", "address": name}, {"type": "InternalIP", "address": ip}]
             plane.call("PATCH", f"/api/v1/nodes/{name}/status", {"status": {"addresses": addresses}})
-        flags = *host.flags(plane.admin), f"--listen={LOOPBACK}.3:9842", f"--state-file={host.folder}/state", token
+        flags = *host.flags(plane.admin), f"--listen={LOOPBACK}.43.3:9842", f"--state-file={host.folder}/state", token
         programs.start("host", sys.executable, "-m", "gpu_ledger", "node", *flags, env=host.environment(nvml_library))
-        eventually(lambda: urllib.request.urlopen(f"http://{LOOPBACK}.3:9842/readyz", timeout=5).read())
+        eventually(lambda: urllib.request.urlopen(f"http://{LOOPBACK}.43.3:9842/readyz", timeout=5).read())
 
         with_token, without = (run("cluster", "--once", f"--kubeconfig={plane.admin}", *f) for f in ([token], []))
 

@@ -14,7 +14,7 @@ from gpu_ledger.sources.kubernetes.api.client import Client
 from gpu_ledger.sources.kubernetes.api.watch import Timing, Watch
 from gpu_ledger.sources.kubernetes.kinds.kueue import decode_workload
 from tests.rig.exporter import Exporter, ask
-from tests.rig.gpu_node import controller, manifest
+from tests.rig.gpu_node import controller, manifest, on
 from tests.rig.programs import eventually
 from tests.rig.proxy import Proxy
 from tests.rig.simulation import RESOURCES, event, warning
@@ -32,11 +32,7 @@ def start_role(programs, credentials):
     return lambda **options: Exporter(programs, "cluster", "cluster", f"--kubeconfig={credentials}", **options)
 
 
-def on(name):
-    return {"nodeSelector": {"kubernetes.io/hostname": name}}
-
-
-def test_incident_3_counts_every_rejection_though_most_pods_outlive_no_reading(plane, start_role):
+def test_every_rejection_is_counted_though_most_pods_outlive_no_reading(plane, start_role):
     plane.create(node("nuc", {I915: 2}))
     role = start_role(quick=False)
     assert role.scrape().value("admission_rejections_total", node="nuc", resource=I915) == 0

@@ -4,7 +4,6 @@ import base64
 import http.server
 import json
 import ssl
-import subprocess
 import threading
 import time
 import urllib.request
@@ -18,7 +17,7 @@ from gpu_ledger.sources.prometheus import client
 from gpu_ledger.sources.prometheus.client import Store
 from gpu_ledger.sources.usage import document
 from gpu_ledger.sources.usage.prometheus import read_agents
-from scripts.fetch_tools import find
+from tests.rig.certificates import certificate
 from tests.rig.exporter import Exporter, ask, run
 from tests.rig.monitoring import Prometheus
 from tests.rig.programs import Programs, free_port
@@ -88,20 +87,14 @@ class Gateway(http.server.BaseHTTPRequestHandler):
 
 @pytest.fixture
 def gateway(world, tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "ca.pem"
-    request = (
-        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=x -addext subjectAltName=IP:127.0.0.1"
-    )
-    subprocess.run(
-        [find("openssl"), *request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True
-    )
+    certificate(tmp_path)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, key)
+    context.load_cert_chain(tmp_path / "tls.crt", tmp_path / "tls.key")
     with http.server.HTTPServer(("127.0.0.1", 0), Gateway) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
         server.seen, server.reply, server.upstream = [], None, world.url
         server.paths, server.warning = [], ""
-        server.url, server.ca = f"https://127.0.0.1:{server.server_port}/store/", f"--prometheus-ca={certificate}"
+        server.url, server.ca = f"https://127.0.0.1:{server.server_port}/store/", f"--prometheus-ca={tmp_path}/tls.crt"
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         yield server
         server.shutdown()

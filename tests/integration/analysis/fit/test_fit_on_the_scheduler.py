@@ -3,18 +3,17 @@
 import json
 import random
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
 
 from gpu_ledger.demo import claims
 from gpu_ledger.demo.objects import NVIDIA, container, node, pod
-from gpu_ledger.demo.quotas import resource_quota
 from tests.rig.control_plane import pod_path
 from tests.rig.exporter import ask
+from tests.rig.gpu_node import controller, limit_gpus
 from tests.rig.programs import eventually
-from tests.rig.random_clusters import random_cluster, random_cluster_with_rules
+from tests.rig.random_clusters import each, populate, random_cluster, random_cluster_with_rules
 from tests.rig.simulation import marked
 
 BATCH = 60
@@ -25,18 +24,8 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("first_seed", range(0, metafunc.config.getoption("clusters"), BATCH))
 
 
-def each(function, items):
-    with ThreadPoolExecutor(4) as pool:
-        return list(pool.map(function, items))
-
-
 def fit(plane, *manifests):
     return ask("fit", "-", f"--kubeconfig={plane.admin}", input=yaml.safe_dump_all(manifests))["workloads"]
-
-
-def with_quota(plane, namespace, gpus):
-    plane.create(resource_quota(f"{namespace}/gpus", gpus, 0))
-    eventually(lambda: plane.call("GET", f"/api/v1/namespaces/{namespace}/resourcequotas/gpus")["status"]["used"])
 
 
 @pytest.fixture
@@ -55,14 +44,9 @@ def test_the_number_that_fits_is_the_number_that_is_bound(plane, cleared, first_
         cluster = random_cluster_with_rules(seed) if seed % 2 else random_cluster(seed, nodes=(3, 6))
         # Most of the holders go, so that there is room for several pods.
         bound = [each for each in cluster.bound if chance.random() < 0.4]
-        for item in (*getattr(cluster, "volumes", ()), *cluster.nodes):
-            plane.create(item)
-        for each in bound:
-            plane.set_status(plane.create(each.item), **each.status)
-            if each.terminating:
-                plane.call("DELETE", pod_path(each.item))
+        populate(plane, (*getattr(cluster, "volumes", ()), *cluster.nodes), bound)
         if chance.random() < 0.3:
-            with_quota(plane, cluster.name, chance.randint(2, 12))
+            limit_gpus(plane, f"{cluster.name}/gpus", chance.randint(2, 12))
         cluster.labels, cluster.replicas = getattr(cluster, "labels", {}), chance.randint(1, 4)
         return cluster
 
@@ -106,25 +90,18 @@ def test_the_number_that_fits_is_the_number_that_is_bound(plane, cleared, first_
     assert len(counts) >= 5, "these clusters are too alike to show anything"
 
 
-def workload(api, kind, name, template, **spec):
-    selector = {} if kind == "Job" else {"selector": {"matchLabels": {"app": name}}}
-    template = {"metadata": {"labels": {"app": name}}, "spec": template}
-    metadata = {"namespace": "team", "name": name}
-    return {"apiVersion": api, "kind": kind, "metadata": metadata, "spec": {"template": template, **selector, **spec}}
-
-
 def test_real_controllers_each_get_what_the_earlier_ones_left(plane, cleared):
     def template(gpus, **spec):
         return {"containers": [container("main", {NVIDIA: gpus}, **spec.pop("main", {}))], **spec}
 
     for name in "abc":
         plane.create(node(name, {NVIDIA: 5}))
-    with_quota(plane, "team", 13)
+    limit_gpus(plane, "team/gpus", 13)
     on_host = template(1, hostNetwork=True, main={"ports": [{"containerPort": 9000}]})
     manifests = [
-        workload("apps/v1", "StatefulSet", "db", on_host, replicas=4, podManagementPolicy="Parallel"),
-        workload("batch/v1", "Job", "train", template(2, restartPolicy="Never"), parallelism=5, completions=3),
-        workload("apps/v1", "Deployment", "web", template(1), replicas=5),
+        controller("StatefulSet", "team/db", on_host, replicas=4, podManagementPolicy="Parallel"),
+        controller("Job", "team/train", template(2, restartPolicy="Never"), parallelism=5, completions=3),
+        controller("Deployment", "team/web", template(1), replicas=5),
     ]
 
     answers = fit(plane, *manifests)
@@ -152,8 +129,8 @@ def test_pods_with_a_dra_claim_template(plane, cleared):
     answers = fit(plane, template, *pods)
 
     plane.create(template)
-    for each in pods[:3]:
-        path = pod_path(plane.create(each))
+    for item in pods[:3]:
+        path = pod_path(plane.create(item))
         eventually(lambda path=path: plane.call("GET", path)["spec"]["nodeName"])
     path = pod_path(plane.create(pods[3]))
     eventually(lambda: "cannot allocate all claims" in plane.call("GET", path)["status"]["conditions"][0]["message"])

@@ -3,22 +3,9 @@
 import pytest
 
 from gpu_ledger.demo.objects import NVIDIA, container, exited, node, waiting
+from tests.rig.chart import define
 from tests.rig.exporter import Metrics, ask, run
-from tests.rig.programs import eventually
 from tests.rig.simulation import LONG_AGO, budget, holder, manifest, marked, owned, waiter
-
-
-def define(plane, group, version, kind):
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    spec = {
-        "group": group,
-        "scope": "Namespaced",
-        "names": {"kind": kind, "plural": f"{kind.lower()}s"},
-        "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
-    }
-    path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-    plane.call("POST", path, {"metadata": {"name": f"{kind.lower()}s.{group}"}, "spec": spec})
-    eventually(lambda: plane.call("GET", f"/apis/{group}/{version}/{kind.lower()}s"))
 
 
 @pytest.fixture(scope="module")
@@ -42,8 +29,8 @@ def named(credentials):
 
 def test_a_pod_group_and_a_budget_decide_the_plan(plane, named):
     # KAI's group prefers the version of its Queue, in which there is no PodGroup.
-    define(plane, "scheduling.run.ai", "v2", "Queue")
-    define(plane, "scheduling.run.ai", "v2alpha2", "PodGroup")
+    define(plane, "scheduling.run.ai", ["Queue"], version="v2")
+    define(plane, "scheduling.run.ai", ["PodGroup"], version="v2alpha2")
     plane.create(manifest("scheduling.run.ai/v2alpha2", "PodGroup", "train", {"minMember": 3}))
     for name in "ab":
         plane.create(node(name, {NVIDIA: 1}))
@@ -70,7 +57,7 @@ def test_the_command_goes_to_the_owner_of_the_pods_owner(plane, credentials):
         owned(item, *owner)["metadata"]["ownerReferences"][0]["uid"] = "unknown"
         return item
 
-    define(plane, "ray.io", "v1", "RayCluster")
+    define(plane, "ray.io", ["RayCluster"])
     cluster = plane.create(owned_by(manifest("ray.io/v1", "RayCluster", "llm-x7k2p"), "RayService", "llm", "ray.io/v1"))
     worker = owned_by(holder("worker", on="elsewhere"), "RayCluster", "llm-x7k2p", "ray.io/v1")
     worker["metadata"]["ownerReferences"][0]["uid"] = cluster["metadata"]["uid"]

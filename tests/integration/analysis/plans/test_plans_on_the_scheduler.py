@@ -1,14 +1,12 @@
 """Plans for gangs, carried out on the real scheduler in seeded random clusters. `--gangs N` sets how many."""
 
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from gpu_ledger.demo.objects import pod
-from tests.rig.control_plane import pod_path
 from tests.rig.exporter import ask
-from tests.rig.random_clusters import in_job, leaves, random_gang_cluster
+from tests.rig.random_clusters import each, in_job, leaves, populate, random_gang_cluster
 
 BATCH = 25
 
@@ -17,21 +15,8 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("first_seed", range(0, metafunc.config.getoption("gangs"), BATCH))
 
 
-def each(function, items):
-    with ThreadPoolExecutor(4) as pool:
-        return list(pool.map(function, items))
-
-
 @pytest.fixture
 def clusters(plane, first_seed):
-    def build(cluster):
-        for item in cluster.nodes:
-            plane.create(item)
-        for bound in cluster.bound:
-            plane.set_status(plane.create(bound.item), **bound.status)
-            if bound.terminating:
-                plane.call("DELETE", pod_path(bound.item))
-
     def submit(cluster):
         """`waiting` gets the specs of the pods that the scheduler does not bind."""
         scheduler = {"schedulerName": "nobody"} if cluster.all_or_none else {}
@@ -46,7 +31,7 @@ def clusters(plane, first_seed):
         cluster.unbound, cluster.waiting = [rank for rank, _ in unbound], [spec for _, spec in unbound]
 
     made = [random_gang_cluster(seed) for seed in range(first_seed, first_seed + BATCH)]
-    each(build, made)
+    each(lambda cluster: populate(plane, cluster.nodes, cluster.bound), made)
     each(submit, made)
     yield made
     each(lambda cluster: plane.call("DELETE", f"/api/v1/namespaces/{cluster.name}/pods?gracePeriodSeconds=0"), made)

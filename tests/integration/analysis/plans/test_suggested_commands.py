@@ -151,7 +151,7 @@ def test_a_rolling_update_that_waits_for_itself_finishes_after_the_suggested_pat
         plane.create(
             controller("Deployment", f"{here}/web", manifest("a/b", "busy", nodeSelector={HOST: here})["spec"])
         )
-        plane.kubectl("-n", here, "rollout", "status", "deployment/web", "--timeout=50s")
+        plane.kubectl("-n", here, "rollout", "status", "deployment/web")
         [old] = pods()
         plane.kubectl("-n", here, "set", "image", "deployment/web", "main=idle")
 

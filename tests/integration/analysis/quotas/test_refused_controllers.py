@@ -70,7 +70,7 @@ def test_the_suggested_command_starts_the_refused_workload(plane, here, kind):
 
 def test_a_rolling_update_that_waits_for_its_own_quota_finishes_after_the_suggested_patch(plane, here):
     start(plane, "Deployment", f"{here}/web", "busy")
-    plane.kubectl("-n", here, "rollout", "status", "deployment/web", "--timeout=50s")
+    plane.kubectl("-n", here, "rollout", "status", "deployment/web")
     plane.kubectl("-n", here, "set", "image", "deployment/web", "main=idle")
 
     follow(plane, held_back(plane, here))

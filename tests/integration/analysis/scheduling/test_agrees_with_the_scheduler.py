@@ -2,16 +2,15 @@
 
 import re
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from gpu_ledger.analysis.scheduling.node_info import lacking
 from gpu_ledger.demo.objects import pod
-from tests.rig.control_plane import pod_path, scheduled_condition
+from tests.rig.control_plane import scheduled_condition
 from tests.rig.exporter import ask
 from tests.rig.programs import eventually
-from tests.rig.random_clusters import leaves, random_cluster
+from tests.rig.random_clusters import each, leaves, populate, random_cluster
 from tests.rig.simulation import analysed
 
 BATCH = 60
@@ -24,18 +23,12 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture
 def clusters(plane, first_seed):
     def build(cluster):
-        for item in cluster.nodes:
-            plane.create(item)
-        for bound in cluster.bound:
-            plane.set_status(plane.create(bound.item), **bound.status)
-            if bound.terminating:
-                plane.call("DELETE", pod_path(bound.item))
+        populate(plane, cluster.nodes, cluster.bound)
         # No scheduler takes this one, so it is still there to be explained if its twin is placed.
         plane.create(pod(f"{cluster.name}/asked", {}, 0, **cluster.probe, schedulerName="nobody"))
 
     made = {cluster.name: cluster for cluster in map(random_cluster, range(first_seed, first_seed + BATCH))}
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(build, made.values()))
+    each(build, made.values())
     yield made
     for name in made:
         plane.call("DELETE", f"/api/v1/namespaces/{name}/pods?gracePeriodSeconds=0")

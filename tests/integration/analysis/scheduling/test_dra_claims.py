@@ -9,7 +9,7 @@ from gpu_ledger.demo.claims import DRIVER, allocated, claim, claiming, device, d
 from gpu_ledger.demo.objects import NVIDIA, crash_looping, node
 from tests.rig.control_plane import pod_path
 from tests.rig.exporter import Exporter, Metrics, ask, run
-from tests.rig.gpu_node import Machine, manifest
+from tests.rig.gpu_node import Machine, manifest, on
 from tests.rig.programs import eventually
 
 FEATURE_GATES = "DRAExtendedResource=true"
@@ -29,14 +29,8 @@ def machine(plane, credentials):
         yield machine.join()
 
 
-def on(name):
-    return {"nodeSelector": {"kubernetes.io/hostname": name}}
-
-
 def started(plane, pod):
-    created = plane.create(pod)
-    eventually(lambda: "startTime" in plane.call("GET", pod_path(created))["status"])
-    return created
+    return plane.started(plane.create(pod))
 
 
 def template(path):

@@ -2,14 +2,13 @@
 
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from gpu_ledger.demo.objects import pod
-from tests.rig.control_plane import pod_path, scheduled_condition
+from tests.rig.control_plane import scheduled_condition
 from tests.rig.exporter import ask
-from tests.rig.random_clusters import leaves, random_cluster_with_rules
+from tests.rig.random_clusters import each, leaves, populate, random_cluster_with_rules
 from tests.rig.simulation import marked, named_by_the_cluster_role
 
 BATCH = 60
@@ -26,11 +25,6 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("first_seed", range(0, metafunc.config.getoption("clusters"), BATCH))
 
 
-def each(function, items):
-    with ThreadPoolExecutor(4) as pool:
-        return list(pool.map(function, items))
-
-
 def probe(cluster, name, **spec):
     return marked(pod(f"{cluster.name}/{name}", {}, 0, **cluster.probe, **spec), cluster.labels)
 
@@ -38,12 +32,7 @@ def probe(cluster, name, **spec):
 @pytest.fixture
 def clusters(plane, first_seed):
     def build(cluster):
-        for item in (*cluster.volumes, *cluster.nodes):
-            plane.create(item)
-        for bound in cluster.bound:
-            plane.set_status(plane.create(bound.item), **bound.status)
-            if bound.terminating:
-                plane.call("DELETE", pod_path(bound.item))
+        populate(plane, (*cluster.volumes, *cluster.nodes), cluster.bound)
         plane.create(probe(cluster, "asked", schedulerName="nobody"))
 
     made = [random_cluster_with_rules(seed) for seed in range(first_seed, first_seed + BATCH)]
