@@ -23,6 +23,7 @@ def test_explain_gives_the_reporter_the_true_cause(name, capsys):
     causes = {entry["cause"] for entry in workloads}
     reasons = {entry["reason"] for entry in (*workloads, *document["not_started"])}
     reasons |= {entry["diagnosis"] for entry in document["rejected"]}
+    assert causes or not expected.keys() & {"cause", "not_cause"}
     assert causes <= set(expected.get("cause", causes)) - set(expected.get("not_cause", ()))
     assert reasons == {expected["reason"]} if "reason" in expected else reasons
     named = [f"{pod['namespace']}/{pod['pod']}" for entry in workloads for pod in entry["reclaim"]]

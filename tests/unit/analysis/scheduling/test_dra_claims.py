@@ -208,7 +208,9 @@ def test_an_allocated_claim_with_no_running_pod_is_reserved_and_is_waste(pods, s
     assert metrics.by("pod_stuck_units", "reason", pod="resourceclaim/left", state="no_pod") == (
         {stuck: 1} if stuck else {}
     )
-    assert metrics.by("pod_waiting_seconds", "cause", pod="old") in ({}, {"other_resource": HOUR})
+    assert metrics.by("pod_waiting_seconds", "cause", pod="old") == (
+        {"other_resource": HOUR} if stuck == "pod_waiting" else {}
+    )
 
 
 def test_an_unused_claim_is_named_for_removal_unless_some_pods_are_unreadable():
