@@ -44,7 +44,7 @@ def test_on_every_metric_of_the_demo():
 TEXT = st.text('a"\\\n%s{},= é\x1b\u2028', max_size=8) | st.just(" inf\n")
 
 
-@settings(derandomize=True, deadline=None, max_examples=200)
+@settings(max_examples=200)
 @given(st.dictionaries(st.tuples(TEXT, TEXT), st.none() | st.just(math.inf) | st.floats(-1e18, 1e18), max_size=4))
 def test_on_label_values_that_need_escaping(values):
     assert_both_agree(

@@ -8,8 +8,8 @@ from tests.rig.simulation import cluster_metrics, holder, waiter
 PRODUCT = "nvidia.com/gpu.product"
 
 
-def stranded(*items, **options):
-    samples = cluster_metrics(*items, **options).find("stranded_units")
+def stranded(*items):
+    samples = cluster_metrics(*items).find("stranded_units")
     return {(sample.labels["node"], sample.labels["reason"]): sample.value for sample in samples}
 
 

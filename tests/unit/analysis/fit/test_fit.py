@@ -10,12 +10,11 @@ from gpu_ledger.cli.main import main
 from gpu_ledger.demo.claims import DRIVER, claim, device, device_class, resource_slice
 from gpu_ledger.demo.objects import NVIDIA, container, node
 from gpu_ledger.demo.quotas import cluster_queue, flavor, local_queue, queued_job, resource_quota
+from tests.rig.random_clusters import HOST, REQUIRED
 from tests.rig.simulation import HOUR, NOW, crasher, holder, manifest, marked, with_metadata
 from tests.unit.analysis.diagnosis.test_shared_gpus import hami_node, tenant
 from tests.unit.analysis.quotas.test_volcano_and_kai import kai_queue, volcano_queue
 
-HOST = "kubernetes.io/hostname"
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 NODES = [node(name, {NVIDIA: 4}, {"model": name}) for name in "abc"]
 
 
@@ -33,9 +32,9 @@ def job(pods=1, queue="", **options):
     return marked(made, {"kueue.x-k8s.io/queue-name": queue} if queue else {})
 
 
-def pytorch(workers, gpus=4, **spec):
+def pytorch(workers, gpus=4):
     roles = {"Master": {"template": template(gpus)}, "Worker": {"replicas": workers, "template": template(gpus)}}
-    return manifest("kubeflow.org/v1", "PyTorchJob", "train", {"pytorchReplicaSpecs": roles, **spec})
+    return manifest("kubeflow.org/v1", "PyTorchJob", "train", {"pytorchReplicaSpecs": roles})
 
 
 def volcano(replicas, **spec):

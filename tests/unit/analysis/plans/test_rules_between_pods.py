@@ -3,15 +3,16 @@
 from gpu_ledger.demo import objects
 from gpu_ledger.demo.objects import NVIDIA, node
 from tests.rig.random_clusters import HOST, REQUIRED, ZONE, bound_volume, in_job
-from tests.rig.simulation import crasher, explained, holder, marked, owned, planned, waiter
+from tests.rig.simulation import crasher, explained, holder, marked, planned, waiter
+from tests.unit.analysis.plans.test_commands import revision
 
 
 def term(app, key=HOST):
     return {"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": key}
 
 
-def apart_from(*arguments):
-    return {"podAntiAffinity": {REQUIRED: [term(*arguments)]}}
+def apart_from(name):
+    return {"podAntiAffinity": {REQUIRED: [term(name)]}}
 
 
 def app(name, pod):
@@ -79,10 +80,7 @@ def test_a_gang_with_one_rank_for_each_node_needs_a_second_node_freed():
 
 
 def test_a_rolling_update_waits_for_the_host_port_of_its_own_old_replica():
-    old, new = (
-        with_port(owned(pod, "ReplicaSet", f"web-{revision}", pod_template_hash=revision))
-        for pod, revision in ((holder("old"), "aaa"), (waiter("new"), "bbb"))
-    )
+    old, new = with_port(revision(holder("old"), "aaa")), with_port(revision(waiter("new"), "bbb"))
 
     answer = explained(node("a", {NVIDIA: 2}), old, new)
 

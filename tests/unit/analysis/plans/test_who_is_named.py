@@ -20,10 +20,10 @@ from tests.rig.simulation import (
     explained,
     holder,
     marked,
-    owned,
     usage_sample,
     waiter,
 )
+from tests.unit.analysis.plans.test_commands import revision
 
 PARKED = usage_sample("idle_loaded", 2 * HOUR)
 TAINT = {"key": "protect", "effect": "NoSchedule"}
@@ -174,10 +174,6 @@ def test_it_warns_of_rules_that_it_cannot_check():
     answer = explained(node("a", {NVIDIA: 1}), crasher(), waiter(volumes=[volume]))
 
     assert "does not check the pod's volume claims" in answer["text"]
-
-
-def revision(item, hash_):
-    return owned(item, "ReplicaSet", f"web-{hash_}", pod_template_hash=hash_)
 
 
 @pytest.mark.parametrize("usage", [None, {"app": [PARKED]}])

@@ -52,8 +52,8 @@ def with_conditions(work, **conditions):
     return work
 
 
-def answer(*items, name="next", **options):
-    found = planned(*BASE, *items, **options)[name]
+def answer(*items):
+    found = planned(*BASE, *items)["next"]
     return found["reason"], found["reclaim"]
 
 

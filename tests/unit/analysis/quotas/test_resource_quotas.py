@@ -30,8 +30,8 @@ def priority_class(name, value):
     return {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}, "value": value}
 
 
-def answer(*items, name="web", **options):
-    found = planned(NODE, *items, **options)[name]
+def answer(*items, **options):
+    found = planned(NODE, *items, **options)["web"]
     return found["reason"], found["reclaim"]
 
 

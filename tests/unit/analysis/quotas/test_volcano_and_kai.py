@@ -57,9 +57,9 @@ def test_a_parent_queues_capability_is_shared_by_its_children():
     assert found["summary"].startswith("Queue org, which is above its queue team, has too little quota left")
 
 
-def in_kai(pod, **spec):
+def in_kai(pod):
     name = pod["metadata"]["name"]
-    group = manifest(KAI, "PodGroup", name, {"queue": "team", "minMember": 1, **spec})
+    group = manifest(KAI, "PodGroup", name, {"queue": "team", "minMember": 1})
     return group, marked(pod, annotations={"pod-group-name": name})
 
 
