@@ -68,10 +68,7 @@ def compare(loads: Sequence[Load], result: Result, slot: Slot) -> Iterator[Row]:
             yield _near(f"memory of pod {number}, MiB", mib, load.mib + room, room, "the load and a context")
 
     cards = [report.inventory.cards[slot.gpu] for report in result.reports]
-    smi = {
-        field: _mean(sample.get(field) for sample in result.smi)
-        for field in ("utilization.gpu", "memory.used", "power.draw")
-    }
+    smi = {field: _mean(sample.get(field) for sample in result.smi) for field in trial.SMI_FIELDS}
     percent, mib = (
         _mean((card.utilization for card in cards), 100),
         _mean((card.memory_used for card in cards), 1 / _MIB),

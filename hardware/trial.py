@@ -27,7 +27,7 @@ from gpu_ledger.sources.nvml.source import Nvml
 _READINGS = 10
 _WARM_UP = 2  # readings, since making a CUDA context is work too
 _LISTING = 5  # seconds that the driver gets to list a new process
-_SMI_FIELDS = ("utilization.gpu", "memory.used", "power.draw")
+SMI_FIELDS = ("utilization.gpu", "memory.used", "power.draw")
 
 
 class Load(NamedTuple):
@@ -114,10 +114,10 @@ def _stop(worker: "subprocess.Popen[str]") -> float:
 
 
 def _ask_smi(uuid: str) -> dict[str, float]:
-    command = ["nvidia-smi", f"--id={uuid}", f"--query-gpu={','.join(_SMI_FIELDS)}", "--format=csv,noheader,nounits"]
+    command = ["nvidia-smi", f"--id={uuid}", f"--query-gpu={','.join(SMI_FIELDS)}", "--format=csv,noheader,nounits"]
     try:
         output = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout
     except (OSError, subprocess.SubprocessError) as error:
         raise LedgerError(f"nvidia-smi cannot be run: {error}") from None
-    cells = zip(_SMI_FIELDS, map(str.strip, output.split(",")), strict=False)
+    cells = zip(SMI_FIELDS, map(str.strip, output.split(",")), strict=False)
     return {field: float(cell) for field, cell in cells if cell.replace(".", "", 1).isdecimal()}
