@@ -9,7 +9,7 @@ python3 dev.py versions [names]  the tests on the oldest and newest Kubernetes, 
 python3 dev.py benchmark [names] speed, memory and series, against their targets
 python3 dev.py draw [names]      the dashboards as pictures in build/dashboards/; fails on clipped text
 python3 dev.py lint              ruff, mypy and the layering check
-python3 dev.py generate          rewrite the rules, the dashboards and the reference pages from their sources
+python3 dev.py generate          rewrite the generated rules, dashboards, manifests, example and reference tables
 """
 
 from __future__ import annotations
