@@ -1,10 +1,10 @@
-"""Plans on crowded time-sliced nodes, and for 1,000 waiting workloads on the openb cluster (see commands.py)."""
+"""Plans on crowded time-sliced nodes, among many wasting holders, and on the openb cluster (see commands.py)."""
 
 import random
 import time
 from collections.abc import Iterator
 
-from benchmarks import commands
+from benchmarks import commands, much_waste
 from benchmarks.measuring import Figure
 from benchmarks.steps import cluster_of, step_seconds
 from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
@@ -72,13 +72,38 @@ def _crowded_figures() -> Iterator[Figure]:
         last = seconds
 
 
+def _planned(items: Iterator[Object]) -> tuple[float, ClusterAnalysis]:
+    """With the CPU time for the plans alone."""
+    analysis = ClusterAnalysis(cluster_of(items), GpuResources(), time.time(), Durations())
+    analysis = analysis.with_usage(much_waste.usage_of(analysis.cluster))
+    began, _ = time.process_time(), analysis.plans
+    return time.process_time() - began, analysis
+
+
+def _waste_figures() -> Iterator[Figure]:
+    for what, shape in (
+        ("1,000 Jobs in a cohort", much_waste.cohort),
+        ("1,000 Jobs that need more than the waste", much_waste.too_little_waste),
+        ("1,000 refused replicas", much_waste.refused_replicas),
+        ("1,000 replicas with anti-affinity", much_waste.replicas_apart),
+        ("1,000 replicas that spread over zones", much_waste.spread_replicas),
+        ("1,000 workloads with anti-affinity", much_waste.workloads_apart),
+        ("1,000 workloads and one disruption budget", much_waste.one_budget),
+    ):
+        small = min(_planned(shape(100))[0] for _ in range(3))
+        seconds, analysis = min((_planned(shape(1000)) for _ in range(3)), key=lambda run: run[0])
+        yield Figure(f"{what}: planning", seconds, "s")
+        yield Figure("  growth from a tenth of them", seconds / small, "times", 12)
+        yield Figure("  holders that are named", sum(len(plan.holders) for plan in analysis.plans.values()), "")
+        yield Figure("  searches that were cut short", len(analysis.planning.given_up), "")
+
+
 def measure() -> Iterator[Figure]:
     yield from _crowded_figures()
+    yield from _waste_figures()
     if trace := commands.trace():
-        cluster = cluster_of(with_gangs(commands.copy_of(*trace, commands.place(*trace), 0)))
-        analysis = ClusterAnalysis(cluster, GpuResources(), time.time(), Durations())
-        began, plans = time.process_time(), analysis.plans
-        yield Figure("openb: planning", time.process_time() - began, "s", 1)
+        seconds, analysis = _planned(with_gangs(commands.copy_of(*trace, commands.place(*trace), 0)))
+        yield Figure("openb: planning", seconds, "s", 1)
         yield Figure("openb: waiting workloads", len({wait.key for wait in analysis.waits}), "")
         yield Figure("openb: gangs among them", len(set(analysis.gangs.values())), "")
-        yield Figure("openb: plans", len(plans), "")
+        yield Figure("openb: plans", len(analysis.plans), "")

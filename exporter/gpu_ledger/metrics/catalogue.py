@@ -138,7 +138,7 @@ SEARCHES_CUT_SHORT = _declare(
     "plan_searches_cut_short",
     "cluster",
     (),
-    "Waiting workloads for which not every node was tried, so that a plan may have been missed.",
+    "Waiting workloads whose search for holders was cut short, so that a plan may have been missed.",
 )
 IDLE_ALLOWANCE = _declare("idle_allowance_seconds", "cluster", (), "The cluster role's default idle allowance.")
 POD_WAITS_FOR_PEERS = _declare(

@@ -76,7 +76,7 @@ class Explanation(Struct, frozen=True):
     nodes: Sequence[NodeInfo]  # those that the cause is about, the most free first
     holders: RankedHolders  # on eligible nodes
     plan: Plan | None  # for the whole workload
-    given_up: bool  # not every node was tried for it
+    given_up: bool  # its search was cut short
     waiting_pods: int  # in the whole workload
     old_replicas: Sequence[Holder]  # the workload's previous revision, where the pod waits for its GPUs
     nodes_to_free: Sequence[NodeInfo]  # those of the plan or, without one, that of the first old replica

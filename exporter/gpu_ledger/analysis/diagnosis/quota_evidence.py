@@ -44,7 +44,7 @@ class QuotaExplanation(Struct, frozen=True):
     head: "QuotaExplanation | None"  # the one that blocks its queue
     contested: bool  # other work waits for the same quota
     plan: Plan | None
-    given_up: bool  # not every node was tried for it
+    given_up: bool  # its search was cut short
     reclaim: Sequence[Holder]  # those of the plan and, behind a head, of the plans that it waits for
     old_replicas: Sequence[Holder]  # the workload's previous revision, where it holds the quota
     on_nodes: Explanation | None  # why no node would take its pod

@@ -1,13 +1,14 @@
 """The part of a plan that gets held-back work admitted: quota first, and then room on the nodes."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from gpu_ledger.analysis.plans.draft import Draft
 from gpu_ledger.analysis.plans.plan import PlanKey
 from gpu_ledger.analysis.plans.quota_stock import QuotaStock
-from gpu_ledger.analysis.quotas.held_back import REMOVAL_HELPS, HeldBack, Option, Reason
-from gpu_ledger.analysis.quotas.limits import Charges, Limit, Tally
+from gpu_ledger.analysis.plans.takers import Takers
+from gpu_ledger.analysis.quotas.held_back import HeldBack, Option
+from gpu_ledger.analysis.quotas.limits import Charges, Limit, Tally, roots
 from gpu_ledger.analysis.scheduling.gangs import Ranks
 
 _MOST_PODS = 100_000  # in one plan
@@ -20,12 +21,7 @@ class Admitter:
         self._hopeless: set[int] = set()  # this only saves work
         # By root: the plans that free more than they use.
         self._left_over: defaultdict[Limit, list[PlanKey]] = defaultdict(list)
-        # By root and then by shape, in their queues' order: the work that would take quota if it became free.
-        self._takers: defaultdict[Limit, defaultdict[int, list[HeldBack]]] = defaultdict(lambda: defaultdict(list))
-        for work in self._quotas.waiting:
-            if work.reason in (*REMOVAL_HELPS, Reason.NO_NODE):
-                for root in {limit.root for option in work.options for limit in option.charges}:
-                    self._takers[root][id(work.options)].append(work)
+        self._takers = Takers(self._quotas.waiting)
 
     def admit(self, draft: Draft, work: HeldBack, *, typical: bool) -> None:
         """As many copies as possible. `typical`: what fails for this work would fail for later work of its shape."""
@@ -40,12 +36,16 @@ class Admitter:
             self._admitted.add(work)
 
     def confirm(self, draft: Draft, own: Sequence[HeldBack]) -> bool:
-        """False if other work would be admitted into the quota that the draft frees."""
+        """False if other work would be admitted into the quota that the draft frees, or not all of it was checked."""
         if not (charged := draft.charged):
             return True
         first = next(work for work in own if work in self._admitted)
         self._tally.add(charged, -1)
-        outbid = any(self._displaces(option.charges, charged) for option in self._rivals(first, charged))
+        borrows = self._borrows(charged)
+        outbid = any(
+            not draft.may_search_quota(1) or self._outbids(other, first, charged, borrows=borrows)
+            for other in self._takers.of(charged, first, self._admitted, later_too=borrows)
+        )
         self._tally.add(charged)
         self._admitted -= set(own) if outbid else set()
         return not outbid
@@ -59,9 +59,11 @@ class Admitter:
         after = [ahead.key for work in own if work in self._admitted and (ahead := self._quotas.blocked_by(work))]
         after += [earlier for limit in alone.short(charged) for earlier in self._left_over[limit.root]]
         alone.add(charged)
-        for root in {limit.root for release in releases for limit in release.holding.charges}:
+        for root in roots(limit for release in releases for limit in release.holding.charges):
             if alone.used(root) < root.used:
                 self._left_over[root].append(key)
+        for work in self._admitted.intersection(own):
+            self._takers.remove(work)
         return [earlier for earlier in after if earlier != key]
 
     def _is_next(self, work: HeldBack) -> bool:
@@ -79,17 +81,13 @@ class Admitter:
             draft.undo(mark)
         return min(costs, key=costs.__getitem__, default=None)
 
-    def _rivals(self, work: HeldBack, charged: Charges) -> Iterator[Option]:
+    def _outbids(self, other: HeldBack, work: HeldBack, charged: Charges, *, borrows: bool) -> bool:
         """Kueue admits work that need not borrow first, and otherwise goes by priority and age."""
-        borrows = self._borrows(charged)
-        for shapes in (self._takers[root] for root in {limit.root for limit in charged}):
-            for alike in shapes.values():
-                other = next((each for each in alike if each not in self._admitted and each.key != work.key), None)
-                for option in other.options if other and self._is_next(other) else ():
-                    assert other
-                    by_borrowing = other.quota != work.quota and borrows != self._borrows(option.charges)
-                    if borrows if by_borrowing else other.order < work.order:
-                        yield option
+        for option in other.options if self._is_next(other) else ():
+            by_borrowing = other.quota != work.quota and borrows != self._borrows(option.charges)
+            if (borrows if by_borrowing else other.order < work.order) and self._displaces(option.charges, charged):
+                return True
+        return False
 
     def _borrows(self, charges: Charges) -> bool:
         return any(limit.lends and self._tally.used(limit) + n > limit.nominal for limit, n in charges.items())

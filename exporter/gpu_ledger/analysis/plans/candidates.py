@@ -50,19 +50,24 @@ class Disruptions:
     """The pods that plans stop, counted against their PodDisruptionBudgets."""
 
     def __init__(self) -> None:
-        self._pods: Counter[tuple[DisruptionBudget, str]] = Counter()
+        self._pods: defaultdict[DisruptionBudget, Counter[str]] = defaultdict(Counter)
 
     def add(self, candidate: Candidate) -> None:
-        self._pods.update(candidate.guarded)
+        for budget, uid in candidate.guarded:
+            self._pods[budget][uid] += 1
 
     def remove(self, candidate: Candidate) -> None:
-        self._pods -= Counter(candidate.guarded)
+        for budget, uid in candidate.guarded:
+            self._pods[budget][uid] -= 1
+            if not self._pods[budget][uid]:
+                del self._pods[budget][uid]
 
     def exceeded(self, candidates: Iterable[Candidate]) -> DisruptionBudget | None:
-        if not (added := {entry for candidate in candidates for entry in candidate.guarded}):
+        if not (guarded := {entry for candidate in candidates for entry in candidate.guarded}):
             return None
-        used = Counter(budget for budget, _ in added | self._pods.keys())
-        return min((budget for budget, _ in added if used[budget] > budget.allowed), key=str, default=None)
+        added = Counter(budget for budget, uid in guarded if uid not in self._pods[budget])
+        over = (budget for budget, _ in guarded if len(self._pods[budget]) + added[budget] > budget.allowed)
+        return min(set(over), key=str, default=None)
 
     def allow(self, candidates: Iterable[Candidate]) -> bool:
         return self.exceeded(candidates) is None

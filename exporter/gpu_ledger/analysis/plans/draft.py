@@ -7,7 +7,7 @@ from itertools import chain, groupby, islice
 from gpu_ledger.analysis.owners.index import OwnerKey
 from gpu_ledger.analysis.plans.candidates import Candidate
 from gpu_ledger.analysis.plans.effort import Bounds
-from gpu_ledger.analysis.plans.quota_stock import Release
+from gpu_ledger.analysis.plans.releases import Release
 from gpu_ledger.analysis.plans.stock import Stock
 from gpu_ledger.analysis.plans.victims import fewest_to_remove
 from gpu_ledger.analysis.quotas.limits import Charges, Limit
@@ -16,7 +16,6 @@ from gpu_ledger.analysis.scheduling.gangs import Ranks
 from gpu_ledger.analysis.scheduling.pending import PendingGroup
 from gpu_ledger.analysis.scheduling.pod_rules import Rule, RuleKind
 from gpu_ledger.analysis.scheduling.room import Spot
-from gpu_ledger.model.pods import Pod
 
 Mark = tuple[int, int, int]
 
@@ -26,7 +25,7 @@ class Draft:
         """No pod of a family in `spared` is removed."""
         self._stock, self._room = stock, stock.room
         self.priority, self._spared, self._bounds = priority, spared, bounds
-        self.gave_up = False  # some nodes were not tried
+        self.gave_up = False  # some nodes or holders were not tried
         self._unsure: set[int] = set()  # nodes where fewer holders may be enough
         self.placed: list[Spot] = []
         self._victims: dict[Candidate, int] = {}  # with their nodes, in the order in which they were chosen
@@ -46,9 +45,8 @@ class Draft:
         """Take this quota, after removing holders as needed. `priority` is the workload's in its queue."""
         quota = self._stock.quota
         for limit in quota.tally.short(charges):
-            lack = charges[limit] - quota.tally.available(limit)
-            for release in sorted(quota.left_for(limit), key=lambda each: _release_cost(each, limit, lack)):
-                if charges[limit] <= quota.tally.available(limit):
+            for release in quota.left_for(limit, charges[limit]):
+                if charges[limit] <= quota.tally.available(limit) or not self.may_search_quota(len(release.candidates)):
                     break
                 left = [candidate for candidate in release.candidates if not self._stock.is_taken(candidate)]
                 outranks = _outranks(release, priority)
@@ -60,6 +58,10 @@ class Draft:
         quota.tally.add(charges)
         self._charges.append(charges)
         return True
+
+    def may_search_quota(self, steps: int) -> bool:
+        self.gave_up |= not (allowed := self._bounds.quota.spend(steps))
+        return allowed
 
     @property
     def charged(self) -> Charges:
@@ -94,7 +96,8 @@ class Draft:
             self._prune_in_place(charged)
             return
         on_node = defaultdict(list, self.by_node())
-        spare = {key: list(self._room.nodes_with_room(*tried)) for key, tried in self._tried.items()}
+        enough = len(self.placed) + len(self._victims)  # each of them can use up the room of one node
+        spare = {key: list(islice(self._room.nodes_with_room(*tried), enough)) for key, tried in self._tried.items()}
         for victim in _most_harmful_first(self._victims):
             node = self._victims[victim]
             if charged and self._needed_for_quota(victim, charged):
@@ -121,19 +124,25 @@ class Draft:
 
     def _prune_in_place(self, charged: Charges) -> None:
         """With rules between pods, no pod is moved. A later pod's holders may be what an earlier pod is drawn to."""
-        if not self._pods_still_fit():
+        if not self._still_fit(self.placed):
             self.undo()
+        on_node, linked = self.by_node(), any(spot.group.rules for spot in self.placed)
+        apart = ((spot.node, rule) for spot in self.placed for rule in spot.group.rules if rule.keeps_apart)
+        in_the_way = {pod.uid for node, rule in apart for pod in rule.pods_near(node)}
         for victim in _most_harmful_first(self._victims):
-            if not (charged and self._needed_for_quota(victim, charged)):
-                self._put_back(victim)
-                if not self._pods_still_fit():
-                    self._take(victim)
+            if victim.pod.uid in in_the_way or (charged and self._needed_for_quota(victim, charged)):
+                continue
+            here = on_node.get(self._victims[victim], ())
+            self._put_back(victim)
+            # The first test is quick, and decides nearly always.
+            if (here and self._room.is_overfull(here[-1])) or not self._still_fit(self.placed if linked else here):
+                self._take(victim)
 
-    def _pods_still_fit(self) -> bool:
-        for spot in self.placed:
+    def _still_fit(self, spots: Sequence[Spot]) -> bool:
+        for spot in spots:
             self._room.remove(spot.node, spot.pod)
         fit = True
-        for spot in self.placed:
+        for spot in spots:
             fit = fit and self._room.fits(spot.group, spot.node)
             self._room.add(spot.node, spot.pod)
         return fit
@@ -165,6 +174,14 @@ class Draft:
     def _spots(self, group: PendingGroup, nodes: Bits) -> Iterator[int]:
         """A node for one pod after another: first where there is room, then where making room does the least harm."""
         yield from self._room.spots(group, nodes)
+        while True:
+            placed = len(self.placed)
+            yield from self._freed_spots(group, nodes)
+            # Under a spread constraint, a pod in one zone can open the nodes of another that were passed over.
+            if len(self.placed) == placed or self.gave_up or all(r.kind is not RuleKind.SPREAD for r in group.rules):
+                return
+
+    def _freed_spots(self, group: PendingGroup, nodes: Bits) -> Iterator[int]:
         offer = self._stock.offer(group.index, self.priority)
         feasible = offer.relieved.with_room(nodes, group.pod)
         untried: Iterable[int] = (node for tier in offer.tiers if tier & feasible for node in members(tier & feasible))
@@ -200,9 +217,9 @@ class Draft:
         """The holders whose removal lets one more pod onto the node."""
         if not group.has_rules:
             return self._for_room(group, node, ())
-        in_the_way = self._counted_by(
-            node, [r for r in group.rules if r.kind is not RuleKind.AFFINITY and self._room.refused(r) >> node & 1]
-        )
+        refusing = [r for r in group.rules if r.kind is not RuleKind.AFFINITY and self._room.refused(r) >> node & 1]
+        if not (in_the_way := self._counted_by(node, refusing)) and refusing:
+            return ()
         in_the_way += [each for each in self._stock.on(node) if group.on_shared_cards and self._may_remove(each)]
         attracting = self._counted_by(node, [rule for rule in group.rules if rule.kind is RuleKind.AFFINITY])
         for kept in ((), *([each] for each in attracting)):
@@ -224,8 +241,7 @@ class Draft:
 
     def _counted_by(self, node: int, rules: Iterable[Rule]) -> list[Candidate]:
         """The removable holders that these rules count in the node's domain."""
-        pods = (pod for rule in rules for pod in rule.pods.get(rule.topology.domain_of[node], ()))
-        candidates = dict.fromkeys(self._stock.by_uid.get(pod.uid) for pod in pods if isinstance(pod, Pod))
+        candidates = dict.fromkeys(self._stock.by_uid.get(pod.uid) for rule in rules for pod in rule.pods_near(node))
         return [each for each in candidates if each and self._may_remove(each) and not self._stock.is_taken(each)]
 
     def _for_room(self, group: PendingGroup, node: int, kept: Container[Candidate]) -> Sequence[Candidate]:
@@ -272,10 +288,3 @@ def _outranks(release: Release, priority: int) -> bool:
     """A priority in Kueue protects a holder in the same way as a pod's does."""
     own = release.holding.priority
     return own is not None and own > priority and any(candidate.holder.in_service for candidate in release.candidates)
-
-
-def _release_cost(release: Release, limit: Limit, lack: float) -> tuple[object, ...]:
-    """The least harm, then the queue's own holders, then borrowers, and then the smallest that is enough alone."""
-    charged, amount = next(pair for pair in release.holding.charges.items() if pair[0].root is limit.root)
-    harm, rank = max(c.harm for c in release.candidates), release.candidates[0].rank
-    return harm, charged is not limit, not charged.borrowed, amount < lack, abs(amount - lack), rank

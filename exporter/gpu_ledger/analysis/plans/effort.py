@@ -26,7 +26,9 @@ class Bounds:
         self.compared = min(max(2000 // workloads, 1), 32)  # nodes, for each pod
         self.shrinking = Effort(MOST_STEPS // 10)  # steps in the search for the fewest holders on a node
         self.passing = Effort(MOST_STEPS)  # holders on nodes where no room could be made
+        self.quota = Effort(MOST_STEPS)  # holders of quota, and other work that could take it first
 
     def next_workload(self) -> None:
         self.shrinking.next_workload()
         self.passing.next_workload()
+        self.quota.next_workload()

@@ -39,4 +39,4 @@ class Plan(Struct, frozen=True):
 
 class Planning(Struct, frozen=True):
     plans: Mapping[PlanKey, Plan] = {}
-    given_up: Set[PlanKey] = frozenset()  # not every node was tried for these workloads
+    given_up: Set[PlanKey] = frozenset()  # not every node or holder was tried for these workloads

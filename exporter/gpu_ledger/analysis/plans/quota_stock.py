@@ -1,21 +1,13 @@
 """The quota that plans have not used yet, and the candidates whose removal would release more."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-
-from msgspec import Struct
+from collections.abc import Iterable
 
 from gpu_ledger.analysis.plans.candidates import Candidate
+from gpu_ledger.analysis.plans.releases import Release, Releases
 from gpu_ledger.analysis.quotas.held_back import Holding
-from gpu_ledger.analysis.quotas.limits import Limit, Tally
+from gpu_ledger.analysis.quotas.limits import Limit, Tally, roots
 from gpu_ledger.analysis.quotas.quotas import Quotas
-
-
-class Release(Struct, frozen=True, eq=False):
-    """A holding that is released once all these candidates are removed."""
-
-    holding: Holding
-    candidates: Sequence[Candidate]
 
 
 class QuotaStock:
@@ -23,7 +15,7 @@ class QuotaStock:
         self.quotas, self.tally = quotas, Tally()
         self._taken: Counter[Release] = Counter()
         self._of: defaultdict[Candidate, list[Release]] = defaultdict(list)
-        self._in_tree: defaultdict[Limit, list[Release]] = defaultdict(list)
+        self._trees: dict[Limit, Releases] = {}  # by root
         if not quotas.waiting:
             return
         for holding in quotas.ending:
@@ -32,29 +24,38 @@ class QuotaStock:
         for candidate in candidates:
             for holding in quotas.holdings_of(candidate.pod):
                 by_holding[holding].append(candidate)
+        in_tree: defaultdict[Limit, list[Release]] = defaultdict(list)
         for release in filter(_is_whole, (Release(*pair) for pair in by_holding.items())):
             for candidate in release.candidates:
                 self._of[candidate].append(release)
-            for root in {limit.root for limit in release.holding.charges}:
-                self._in_tree[root].append(release)
+            for root in roots(release.holding.charges):
+                in_tree[root].append(release)
+        self._trees = {root: Releases(root, releases) for root, releases in in_tree.items()}
 
     def take(self, candidate: Candidate) -> None:
         for release in self._of.get(candidate, ()):
             self._taken[release] += 1
             if self._is_released(release):
-                self.tally.add(release.holding.charges, -1)
+                self._count(release, -1)
 
     def put_back(self, candidate: Candidate) -> None:
         for release in self._of.get(candidate, ()):
             if self._is_released(release):
-                self.tally.add(release.holding.charges)
+                self._count(release, 1)
             self._taken[release] -= 1
 
-    def left_for(self, limit: Limit) -> list[Release]:
-        return [release for release in self._in_tree.get(limit.root, ()) if not self._is_released(release)]
+    def left_for(self, limit: Limit, amount: int) -> Iterable[Release]:
+        """Those that could make this amount available, the best first."""
+        tree = self._trees.get(limit.root)
+        return tree.for_lack(limit, amount - self.tally.available(limit)) if tree else ()
 
     def released_by(self, candidates: Iterable[Candidate]) -> set[Release]:
         return {each for candidate in candidates for each in self._of.get(candidate, ()) if self._is_released(each)}
+
+    def _count(self, release: Release, sign: int) -> None:
+        self.tally.add(release.holding.charges, sign)
+        for root in roots(release.holding.charges):
+            self._trees[root].toggle(release)
 
     def _is_released(self, release: Release) -> bool:
         return self._taken[release] == len(release.candidates)

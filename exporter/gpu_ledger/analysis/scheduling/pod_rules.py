@@ -53,6 +53,15 @@ class Rule(Struct, frozen=True, eq=False, kw_only=True):
     refused: Bits  # now
 
     @property
+    def keeps_apart(self) -> bool:
+        """Whether it refuses exactly the domains that have a counted pod."""
+        return self.kind in (RuleKind.HOST_PORT, RuleKind.ANTI_AFFINITY)
+
+    def pods_near(self, node: int) -> Iterator[Pod]:
+        """The counted pods in the node's domain, of those that are kept whole."""
+        return (pod for pod in self.pods.get(self.topology.domain_of[node], ()) if isinstance(pod, Pod))
+
+    @property
     def counts(self) -> Counter[str | None]:
         return Counter({domain: len(pods) for domain, pods in self.pods.items()})
 

@@ -1,7 +1,7 @@
 """The nodes' free resources, after some pods are placed and others are removed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from gpu_ledger.analysis.scheduling.bitsets import Bits, members, union
@@ -19,7 +19,7 @@ class Spot(NamedTuple):
 
 
 class _Change(NamedTuple):
-    sign: int
+    pods: int  # negative for a removal
     node: int
     pod: Pod
 
@@ -37,7 +37,8 @@ class Room:
         self._taken: defaultdict[int, Counter[str]] = defaultdict(Counter)
         self._freed: Bits = 0
         self._changes: defaultdict[str | None, list[_Change]] = defaultdict(list)  # by namespace, and all under None
-        self._on_node: defaultdict[int, list[_Change]] = defaultdict(list)
+        # The sum of each pod's changes on each node, unless it is 0. Under the same keys, and also by node.
+        self._net: defaultdict[str | int | None, dict[tuple[int, int], _Change]] = defaultdict(dict)
         # These two only save work: each node's shared cards, and the nodes that a request is known not to fit on.
         self._cards: dict[int, Sequence[CardUse]] = {}
         self._full: defaultdict[Hashable, Bits] = defaultdict(int)
@@ -55,20 +56,34 @@ class Room:
         self._note(_Change(-1, node, pod))
 
     def _note(self, change: _Change) -> None:
+        pods, node, pod = change
         self._changes[None].append(change)
-        self._on_node[change.node].append(change)
-        self._cards.pop(change.node, None)
-        self._changes[change.pod.namespace].append(change)
+        self._changes[pod.namespace].append(change)
+        self._cards.pop(node, None)
+        key = node, id(pod)
+        pods += self._net[node][key].pods if key in self._net[node] else 0
+        for net in (self._net[None], self._net[pod.namespace], self._net[node]):
+            if pods:
+                net[key] = _Change(pods, node, pod)
+            else:
+                del net[key]
 
     def refused(self, rule: Rule) -> Bits:
         """The nodes that the rule refuses after the changes."""
-        seen, counts, refused = self._rules.get(rule) or (0, rule.counts, rule.refused)
-        changes = self._changes[rule.namespace]
-        counted = [each for each in changes[seen:] if rule.counted_on >> each.node & 1 and rule.matches(each.pod)]
-        for sign, node, _ in counted:
-            counts[rule.topology.domain_of[node]] += sign
-        self._rules[rule] = state = _RuleState(len(changes), counts, rule.refuses(counts) if counted else refused)
-        return state.refused
+        changes, state = self._changes[rule.namespace], self._rules.get(rule)
+        seen, counts, refused = state or (0, rule.counts, rule.refused)
+        touched = set()
+        for pods, node, pod in changes[seen:] if state else self._net[rule.namespace].values():
+            if rule.counted_on >> node & 1 and rule.matches(pod):
+                touched.add(domain := rule.topology.domain_of[node])
+                counts[domain] += pods
+        if touched and rule.keeps_apart:
+            refused &= ~rule.refuses(dict.fromkeys(touched, 1))
+            refused |= rule.refuses({domain: counts[domain] for domain in touched})
+        elif touched:
+            refused = rule.refuses(counts)
+        self._rules[rule] = _RuleState(len(changes), counts, refused)
+        return refused
 
     def fits(self, group: PendingGroup, node: int) -> bool:
         return not self.lacking(group, node) and self._allows(group, node)
@@ -81,7 +96,7 @@ class Room:
 
     def _fits_on_cards(self, group: PendingGroup, node: int) -> bool:
         if node not in self._cards:
-            self._cards[node] = _cards_after(group.index.node_infos[node], self._on_node[node])
+            self._cards[node] = _cards_after(group.index.node_infos[node], self._net[node].values())
         cards = [CardUse(card, list(tenants)) for card, tenants in self._cards[node]]
         if not (fits := assign(cards, group.pod)):
             self._full[_card_request(group)] |= 1 << node
@@ -91,6 +106,10 @@ class Room:
         """What would have to be freed for one of the group's pods to fit. Empty when it fits."""
         needs = footprint(group.pod).items()
         return {name: lack for name, amount in needs if (lack := amount - self.free(group.index, node, name)) > 0}
+
+    def is_overfull(self, spot: Spot) -> bool:
+        """Whether the node lacks something for a pod that has already been added."""
+        return any(self.free(spot.group.index, spot.node, name) < 0 for name in footprint(spot.pod))
 
     def free(self, index: NodeIndex, node: int, resource: str) -> int:
         return index.node_infos[node].free(resource) - (self._taken[node][resource] if node in self._taken else 0)
@@ -133,11 +152,8 @@ def _card_request(group: PendingGroup) -> Hashable:
     return group.pod.share, *cards_needed(group.pod)
 
 
-def _cards_after(node_info: NodeInfo, changes: Sequence[_Change]) -> Sequence[CardUse]:
+def _cards_after(node_info: NodeInfo, net: Collection[_Change]) -> Sequence[CardUse]:
     """No cards at all, if the pods that were placed no longer fit."""
-    pods, added = {id(pod): pod for _, _, pod in changes}, Counter[int]()
-    for sign, _, pod in changes:
-        added[id(pod)] += sign
-    removed = {pod.uid for key, pod in pods.items() if added[key] < 0}
+    removed = {pod.uid for pods, _, pod in net if pods < 0}
     cards = card_uses(node_info.node, (pod for pod in node_info.pods if pod.uid not in removed))
-    return cards if all(assign(cards, pods[key]) for key in added.elements()) else ()
+    return cards if all(assign(cards, pod) for pods, _, pod in net for _ in range(pods)) else ()

@@ -60,7 +60,7 @@ def once(plan: Plan) -> str:
 def cut_short(plan: Plan | None, *, given_up: bool) -> Iterator[str]:
     if given_up:
         missed = "more pods may be able to start" if plan else "a plan may have been missed"
-        yield f"The search for holders to remove was cut short before every node was tried, so {missed}."
+        yield f"The search for holders to remove was cut short, so {missed}."
     if plan and plan.may_be_too_large:
         yield "The search for the fewest holders was cut short. Each one is needed, but another set may be smaller."
 

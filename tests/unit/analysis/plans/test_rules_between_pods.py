@@ -70,6 +70,17 @@ def test_a_zone_without_gpus_holds_back_a_spread_workload():
     assert "east already has 1 of those pods, and west has 0" in answer["summary"]
 
 
+def test_a_spread_gang_gets_its_plan_when_each_zone_has_more_nodes_than_are_compared():
+    spread = [term("rank", ZONE) | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}]
+    hosts = [f"{zone}-{number}" for zone in ("east", "west") for number in range(40)]
+    nodes = [node(host, {NVIDIA: 1}, {ZONE: host[:4]}) for host in hosts]
+    ranks = [app("rank", in_job(waiter(f"rank-{host}", topologySpreadConstraints=spread), "train")) for host in hosts]
+
+    plan = planned(*nodes, *(crasher(host, on=host) for host in hosts), *ranks)["train"]
+
+    assert sorted(plan["reclaim"]) == sorted(hosts)
+
+
 def test_a_gang_with_one_rank_for_each_node_needs_a_second_node_freed():
     ranks = [app("rank", in_job(waiter(f"rank-{n}", affinity=apart_from("rank")), "train")) for n in range(2)]
     nodes = node("a", {NVIDIA: 8}), node("b", {NVIDIA: 1})

@@ -1,7 +1,10 @@
 """Kueue's flavors, cohorts and queues, on made-up objects. The answers follow Kueue's source."""
 
+from itertools import chain
+
 import pytest
 
+from gpu_ledger.analysis.plans import effort
 from gpu_ledger.demo.objects import NVIDIA, node, timestamp
 from gpu_ledger.demo.quotas import admitted, cluster_queue, flavor, in_job, local_queue, queued_job, resource_quota
 from tests.rig.simulation import (
@@ -141,6 +144,36 @@ def test_a_higher_priority_in_kueue_protects_an_idle_holder(priority, reclaim, p
     found = planned(*BASE, team(), *running(holder("idler", 2), priority=priority), job(), usage=IDLE)["next"]
 
     assert (found["reclaim"], found["protected"]) == (reclaim, protected)
+
+
+@pytest.mark.parametrize(
+    ("steps", "gpus", "reclaim", "cut_short"),
+    [(0, 2, [], True), (0, 3, [], False), (effort.MOST_STEPS, 2, ["crasher"], False)],
+)
+def test_a_search_for_quota_that_is_cut_short_says_so(monkeypatch, steps, gpus, reclaim, cut_short):
+    monkeypatch.setattr(effort, "MOST_STEPS", steps)
+
+    found = planned(*BASE, team(4, 4), *running(crasher(gpus=2)), *running(holder(gpus=2)), job(gpus=gpus))["next"]
+
+    assert found["reclaim"] == reclaim
+    assert found["summary"].endswith("Some of that quota is wasted.") == cut_short
+    assert ("too little would be left" in found["summary"]) == (gpus == 3)
+
+
+def test_no_holder_is_named_unless_all_earlier_work_was_checked(monkeypatch):
+    earlier = [job(f"large-{gpus}", gpus, since=LONG_AGO) for gpus in (3, 4)]
+    items = team(4, 4), *running(crasher(gpus=2)), *running(holder(gpus=2)), *earlier, job()
+
+    assert answer(*items) == ("waste", ["crasher"])
+    monkeypatch.setattr(effort, "MOST_STEPS", 2)  # one for the holder, and one for each earlier job
+    assert answer(*items) == ("full", [])
+
+
+@pytest.mark.parametrize(("gpus", "named"), [(1, ["one"]), (2, ["three"]), (4, ["five"]), (6, ["five", "three"])])
+def test_the_smallest_holder_that_frees_enough_quota_is_named(gpus, named):
+    holders = (running(crasher(name, gpus=size)) for name, size in {"one": 1, "five": 5, "three": 3}.items())
+
+    assert answer(team(9, 9), *chain(*holders), job(gpus=gpus)) == ("waste", named)
 
 
 def test_a_holder_of_unknown_usage_is_not_named():
