@@ -39,7 +39,7 @@ apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:
   name: {{ include "gpu-ledger.name" . }}-monitor
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "gpu-ledger.selector" . | nindent 4 }}
 spec:
   spec:
@@ -65,7 +65,7 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: {{ include "gpu-ledger.name" $ }}-{{ $pod.component }}
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- $labels | nindent 4 }}
 spec:
   selector:

@@ -4,7 +4,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ include "gpu-ledger.name" . }}-cluster
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ .Release.Namespace | quote }}
   labels: {{- $labels | nindent 4 }}
 spec:
   replicas: {{ .Values.cluster.replicas }}
@@ -32,7 +32,7 @@ apiVersion: {{ semverCompare ">=1.21.0-0" .Capabilities.KubeVersion.Version | te
 kind: PodDisruptionBudget
 metadata:
   name: {{ include "gpu-ledger.name" . }}-cluster
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ .Release.Namespace | quote }}
   labels: {{- $labels | nindent 4 }}
 spec:
   maxUnavailable: 1

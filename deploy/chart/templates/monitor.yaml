@@ -6,7 +6,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "gpu-ledger.selectedBy" (dict "root" . "given" .Values.monitor.labels "selector" "podMonitorSelector") | nindent 4 }}
 spec:
   jobLabel: app.kubernetes.io/name
@@ -49,11 +49,11 @@ spec:
       scheme: https
       tls:
         serverName: {{ quote $listener.serverName }}
-        ca: {secret: {name: {{ quote . }}, namespace: {{ $.Release.Namespace }}, key: ca.crt}}
+        ca: {secret: {name: {{ quote . }}, namespace: {{ $.Release.Namespace | quote }}, key: ca.crt}}
       {{- end }}
       {{- with $listener.tokenSecret }}
       authorization:
-        credentials: {secret: {name: {{ quote . }}, namespace: {{ $.Release.Namespace }}, key: token}}
+        credentials: {secret: {name: {{ quote . }}, namespace: {{ $.Release.Namespace | quote }}, key: token}}
       {{- end }}
 {{- with list $listener.tlsSecret $listener.tokenSecret | compact | uniq }}
 ---
@@ -62,7 +62,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: {{ $name }}-collector
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "gpu-ledger.selector" $ | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson . }}, verbs: [get, list, watch]}
@@ -71,7 +71,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: {{ $name }}-collector
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "gpu-ledger.selector" $ | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-collector}
 subjects:
@@ -84,7 +84,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: {{ $name }}-discovery
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "gpu-ledger.selector" $ | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
@@ -93,7 +93,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: {{ $name }}-discovery
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "gpu-ledger.selector" $ | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-discovery}
 subjects:

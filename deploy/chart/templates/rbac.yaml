@@ -27,7 +27,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ $name }}
-  namespace: {{ $.Release.Namespace }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "gpu-ledger.selector" $ | nindent 4 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -49,7 +49,7 @@ metadata:
   labels: {{- include "gpu-ledger.selector" $ | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}}
 {{- end }}
 {{- if and .Values.agents.enabled .Values.openshift.scc }}
 ---
@@ -57,9 +57,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: {{ include "gpu-ledger.name" . }}-scc
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "gpu-ledger.selector" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:openshift:scc:{{ .Values.openshift.scc }}"}
 subjects:
-  - {kind: ServiceAccount, name: {{ include "gpu-ledger.name" . }}-node, namespace: {{ .Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ include "gpu-ledger.name" . }}-node, namespace: {{ .Release.Namespace | quote }}}
 {{- end }}

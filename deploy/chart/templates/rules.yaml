@@ -25,7 +25,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: {{ include "gpu-ledger.name" . }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "gpu-ledger.selectedBy" (dict "root" . "given" .Values.rules.labels "selector" "ruleSelector") | nindent 4 }}
 {{- else }}
 apiVersion: monitoring.googleapis.com/v1

@@ -3,7 +3,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ include "gpu-ledger.name" . }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "gpu-ledger.selector" . | nindent 4 }}
 data:
   {{- range $component, $role := dict "cluster" "cluster" "node-nvidia" "node" "node-other" "node" }}
@@ -18,7 +18,7 @@ apiVersion: v1
 kind: Secret
 metadata:
   name: {{ include "gpu-ledger.name" . }}-cluster
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "gpu-ledger.selector" . | nindent 4 }}
 data:
   cluster.yaml: {{ include "gpu-ledger.settings" (dict "root" . "role" "cluster" "component" "cluster") | b64enc }}

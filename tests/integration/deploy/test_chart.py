@@ -251,6 +251,16 @@ def test_the_plain_manifests_need_one_apply(operators, name, expected):
     operators.kubectl("delete", "ds", "-n=gpu-ledger", "--all")
 
 
+@pytest.mark.parametrize("kind", ["PodMonitor", "ClusterPodMonitoring"])
+def test_a_namespace_whose_name_is_a_number_stays_text(kind):
+    values = f"monitor.kind={kind},networkPolicy.enabled=true,listener.tlsSecret=tls,listener.tokenSecret=token"
+
+    text = json.dumps(render("--namespace=2024", f"--set={values}"))
+
+    assert '"namespace": "2024"' in text
+    assert '"namespace": 2024' not in text
+
+
 def test_the_plain_manifests_are_the_charts():
     assert [name for name, text in plain_manifests().items() if (ROOT / name).read_text() != text] == []
     chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
