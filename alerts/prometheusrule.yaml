@@ -135,7 +135,7 @@ spec:
         severity: none
         detail: ''
       annotations:
-        summary: Workloads cannot be scheduled because a node's GPUs are unhealthy or not advertised.
+        summary: Workloads cannot be scheduled because a node's GPUs are unhealthy, tainted or not advertised.
         description: |-
           {{ $labels.workload_kind }} {{ $labels.namespace }}/{{ $labels.workload }}{{ with $labels.cluster }} in {{ . }}{{ end }} has waited at least {{ humanizeDuration $value }} for nodes that are broken: {{ $labels.detail }}.
           To see what to do, run: gpu-ledger explain {{ $labels.namespace }}/{{ urlquery $labels.workload }}

@@ -106,7 +106,7 @@
     )
     and on (@{workload}) gpuledger_workload_waiting_seconds >= @{waiting_warning_for} - @{bridge_seconds}
     @{unless_low_priority}
-  summary: Workloads cannot be scheduled because a node's GPUs are unhealthy or not advertised.
+  summary: Workloads cannot be scheduled because a node's GPUs are unhealthy, tainted or not advertised.
   description: |-
     @{who} has waited at least @{so_long} for nodes that are broken: {{ $labels.detail }}.
     @{explain}
