@@ -12,6 +12,7 @@ import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from gpu_ledger.metrics.catalogue import CATALOGUE
 from gpu_ledger.metrics.writer import render
 from tests.rig.programs import PATIENCE, eventually
 
@@ -26,6 +27,7 @@ class Metrics:
         return cls(b"".join(render(samples)).decode())
 
     def find(self, name, **labels):
+        assert any(f"gpuledger_{name}" in metric.series() for metric in CATALOGUE), f"there is no metric {name}"
         return [s for s in self.samples if s.name == f"gpuledger_{name}" and labels.items() <= s.labels.items()]
 
     def value(self, name, **labels):

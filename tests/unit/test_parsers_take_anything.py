@@ -129,7 +129,7 @@ ODD = (
 )
 
 
-SEEDS = range(int(os.environ.get("FUZZ_DUMPS", 112)))
+SEEDS = range(112 * int(os.environ.get("FUZZ_SCALE", 1)))
 
 
 def spoilt(whole, paths, seed):
