@@ -61,16 +61,16 @@ def _at(nodes: int, shape: str = "plain", *, tls: bool = False) -> Iterator[Figu
             time.sleep(1)
         time.sleep(5)
         yield Figure(f"{size}: peak memory, with churn and a new list", memory(pid, "VmHWM"), "MiB", 350)
-        yield Figure(f"{size}: rendering the web page", statistics.median(_page_seconds(role)), "s", 0.3)
+        yield Figure(f"{size}: rendering the web page", statistics.median(_seconds(role, "/")), "s", 0.3)
         yield Figure(f"{size}: peak memory, with the web page too", memory(pid, "VmHWM"), "MiB", 350)
-        yield Figure(f"{size}: serving usage to `explain`", median_seconds(lambda: role.get("/usage"), 1), "s")
+        yield Figure(f"{size}: serving usage to `explain`", statistics.median(_seconds(role, "/usage")), "s")
         yield Figure(f"{size}: peak memory, with that too", memory(pid, "VmHWM"), "MiB", 350)
 
 
-def _page_seconds(role: Measured) -> Iterator[float]:
-    """The pauses are long enough that each page is drawn anew, from another step."""
+def _seconds(role: Measured, path: str) -> Iterator[float]:
+    """The pauses are long enough that each reply is made anew, from another step."""
     for _ in range(5):
-        yield (seconds := median_seconds(lambda: role.get("/"), 1))
+        yield (seconds := median_seconds(lambda: role.get(path), 1))
         time.sleep(4 + 10 * seconds)
 
 
