@@ -36,6 +36,7 @@ class Node(Struct, frozen=True):
     created: float | None = None
     ready_since: float | None = None
     cards: tuple[SharedCard, ...] = ()  # the healthy ones
+    implied_taints: tuple[Taint, ...] = ()  # those of `taints` that the Node object does not list
 
 
 class NonGpuPod(Struct, frozen=True, gc=False):

@@ -16,6 +16,7 @@ from gpu_ledger.analysis.scheduling.gangs import Ranks
 from gpu_ledger.analysis.scheduling.pending import PendingGroup
 from gpu_ledger.analysis.scheduling.pod_rules import Rule, RuleKind
 from gpu_ledger.analysis.scheduling.room import Spot
+from gpu_ledger.model.pods import Pod
 
 Mark = tuple[int, int, int]
 
@@ -221,8 +222,9 @@ class Draft:
         if not (in_the_way := self._counted_by(node, refusing)) and refusing:
             return ()
         in_the_way += [each for each in self._stock.on(node) if group.on_shared_cards and self._may_remove(each)]
-        attracting = self._counted_by(node, [rule for rule in group.rules if rule.kind is RuleKind.AFFINITY])
-        for kept in ((), *([each] for each in attracting)):
+        affinities = [rule for rule in group.rules if rule.kind is RuleKind.AFFINITY]
+        in_the_way += self._drawing_away(node, affinities)
+        for kept in ((), *([each] for each in self._counted_by(node, affinities))):
             mark = self.mark()
             for victim in dict.fromkeys(victim for victim in in_the_way if victim not in kept):
                 self._take(victim)
@@ -238,6 +240,20 @@ class Draft:
             if fits and self._stock.disruptions.allow(victims):
                 return victims
         return ()
+
+    def _drawing_away(self, node: int, affinities: Sequence[Rule]) -> list[Candidate]:
+        """A pod that selects itself may go anywhere once no other pod matches. These are all the others, or none."""
+        candidates = []
+        for rule in affinities:
+            if not (self._room.refused(rule) & ~rule.refuses({})) >> node & 1:
+                continue
+            for pod in chain.from_iterable(rule.pods.values()):
+                candidate = self._stock.by_uid.get(pod.uid) if isinstance(pod, Pod) else None
+                if candidate and self._may_remove(candidate):
+                    candidates += [] if self._stock.is_taken(candidate) else [candidate]
+                elif not pod.terminating:
+                    return []
+        return candidates
 
     def _counted_by(self, node: int, rules: Iterable[Rule]) -> list[Candidate]:
         """The removable holders that these rules count in the node's domain."""

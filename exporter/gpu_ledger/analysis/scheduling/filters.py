@@ -43,6 +43,7 @@ class NodeFilters:
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.everything: Bits = (1 << len(nodes)) - 1
         self._taints = by_key((position, taint) for position, node in enumerate(nodes) for taint in node.taints)
+        self._implied = by_key((at, taint) for at, node in enumerate(nodes) for taint in node.implied_taints)
         self.by_label = cache(partial(_by_label, nodes))
         self._known: dict[Placement, FilteredNodes] = {}
 
@@ -50,6 +51,11 @@ class NodeFilters:
         if placement not in self._known:
             self._known[placement] = self._filter(placement)
         return self._known[placement]
+
+    def with_repelling_taints(self, placement: Placement) -> Bits:
+        """Only by the taints that the Node objects list. A spread constraint looks at nothing else."""
+        barring = ((taint, nodes) for taint, nodes in self._taints.items() if repels(taint, placement))
+        return union(nodes & ~self._implied.get(taint, 0) for taint, nodes in barring)
 
     def _filter(self, placement: Placement) -> FilteredNodes:
         matching = self.everything

@@ -170,7 +170,7 @@ class PodRuleFinder:
             self._topology(term.topology_key),
             filtered.matching if spread.honours_affinity else everything,
         )
-        nodes &= ~(filtered.tainted | filtered.unavailable) if spread.honours_taints else everything
+        nodes &= ~self._filters.with_repelling_taints(placement) if spread.honours_taints else everything
         for key in keys:
             nodes &= self._topology(key).labelled
         domains = sum(bool(members & nodes) for members in topology.domains.values())

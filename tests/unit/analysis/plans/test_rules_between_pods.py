@@ -1,8 +1,10 @@
 """Host ports, pod affinity, topology spread and volumes: each is named, and a plan satisfies it."""
 
+import pytest
+
 from gpu_ledger.demo import objects
 from gpu_ledger.demo.objects import NVIDIA, node
-from tests.rig.random_clusters import HOST, REQUIRED, ZONE, bound_volume, in_job
+from tests.rig.random_clusters import CORDON, HOST, REQUIRED, ZONE, bound_volume, in_job
 from tests.rig.simulation import crasher, explained, holder, marked, planned, waiter
 from tests.unit.analysis.plans.test_commands import revision
 
@@ -68,6 +70,24 @@ def test_a_zone_without_gpus_holds_back_a_spread_workload():
 
     assert (answer["cause"], answer["reason"]) == ("placement", "topology_spread")
     assert "east already has 1 of those pods, and west has 0" in answer["summary"]
+
+
+@pytest.mark.parametrize(("taints", "reclaim"), [([], []), ([{"key": CORDON, "effect": "NoSchedule"}], ["crasher"])])
+def test_the_pods_of_a_cordoned_node_count_for_a_spread_until_the_node_has_its_taint(taints, reclaim):
+    spread = [term("web", ZONE) | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule", "nodeTaintsPolicy": "Honor"}]
+    cordoned = node("old", {NVIDIA: 1}, {ZONE: "east"}, unschedulable=True, taints=taints)
+    nodes = cordoned, node("a", {NVIDIA: 1}, {ZONE: "east"}), node("cpu", {}, {ZONE: "west"})
+    pods = app("web", holder(on="old")), crasher(), app("web", waiter(topologySpreadConstraints=spread))
+
+    assert explained(*nodes, *pods)["reclaim"] == reclaim
+
+
+@pytest.mark.parametrize(("other", "reclaim"), [(crasher, ["one", "two"]), (holder, [])])
+def test_a_pod_that_selects_itself_may_go_anywhere_once_all_that_draw_it_are_removed(other, reclaim):
+    nodes = (node(name, {NVIDIA: gpus}, {HOST: name}) for name, gpus in (("a", 1), ("b", 1), ("large", 2)))
+    pods = crasher("one"), other("two", on="b"), waiter(gpus=2, affinity={"podAffinity": {REQUIRED: [term("web")]}})
+
+    assert sorted(explained(*nodes, *(app("web", pod) for pod in pods))["reclaim"]) == reclaim
 
 
 def test_a_spread_gang_gets_its_plan_when_each_zone_has_more_nodes_than_are_compared():

@@ -53,7 +53,7 @@ def decode_node(raw: Json) -> Node:
         node = _NODES.decode(raw)
         capacity, allocatable = amounts(node.status.capacity), amounts(node.status.allocatable)
     # The controller adds these taints too, but a moment later, and not at all in some dumps.
-    taints = list(node.spec.taints or ())
+    taints = list(listed := node.spec.taints or ())
     if node.spec.unschedulable:
         taints.append(Taint("node.kubernetes.io/unschedulable", "NoSchedule"))
     ready = condition(node.status.conditions, "Ready")
@@ -70,6 +70,7 @@ def decode_node(raw: Json) -> Node:
         created=seconds(node.metadata.creation_timestamp),
         ready_since=seconds(ready.last_transition_time) if ready and ready.status == "True" else None,
         cards=hami_cards(node.metadata.annotations.hami_node_cards or "") if node.metadata.annotations else (),
+        implied_taints=tuple(taint for taint in taints if taint not in listed),
     )
 
 
