@@ -33,6 +33,7 @@ from gpu_ledger.analysis.quotas.held_back import HeldBack, Reason
 from gpu_ledger.analysis.quotas.quotas import Quotas
 from gpu_ledger.analysis.samples.join import with_samples
 from gpu_ledger.analysis.scheduling.admission import rejections
+from gpu_ledger.analysis.scheduling.bitsets import Bits, by_key
 from gpu_ledger.analysis.scheduling.dra.claims import ResolvedClaims
 from gpu_ledger.analysis.scheduling.gangs import Gang, GangFinder
 from gpu_ledger.analysis.scheduling.pending import PendingGroup, PendingPods
@@ -116,6 +117,12 @@ class ClusterAnalysis:
 
     def waited(self, pod: Pod) -> float:
         return waited(pod, self.now, self.pod_clocks.get(pod.uid))
+
+    @cached_property
+    def rejecting_nodes(self) -> Mapping[str, Bits]:
+        """By resource."""
+        positions = self.facts.positions
+        return by_key((positions[each.node], each.resource) for each in self.rejected if each.node in positions)
 
     @cached_property
     def unbound(self) -> Mapping[str, Pod]:

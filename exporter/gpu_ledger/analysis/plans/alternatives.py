@@ -28,7 +28,7 @@ class Change(StrEnum):
 class Alternative(Struct, frozen=True):
     change: Change
     example: NodeInfo  # the one with the most free
-    nodes: int
+    nodes: Bits
     resource: str
     free: int  # on all those nodes together
     units: int  # that each pod would request
@@ -56,7 +56,7 @@ def alternatives(group: PendingGroup, resource: str, gang: Gang | None) -> Itera
         if nodes and slots(index.free, nodes | filtered.eligible, wanted, count) == count:
             free = index.free(name)
             example = index.node_infos[lowest(nodes & free.at_least(free.highest(nodes)))]
-            yield Alternative(change, example, nodes.bit_count(), name, free.total(nodes), amount)
+            yield Alternative(change, example, nodes, name, free.total(nodes), amount)
 
     for change, nodes in (
         (Change.TOLERATE, filtered.matching & filtered.tainted & ~filtered.unavailable),

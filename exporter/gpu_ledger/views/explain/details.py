@@ -14,6 +14,7 @@ from gpu_ledger.analysis.plans.alternatives import Alternative, Change
 from gpu_ledger.analysis.plans.plan import Plan
 from gpu_ledger.analysis.plans.reclaimable import Holder, is_old_replica
 from gpu_ledger.analysis.pods.resources import vendor_of
+from gpu_ledger.analysis.scheduling.bitsets import Bits, lowest
 from gpu_ledger.analysis.scheduling.failure_message import Topic, failure_reasons
 from gpu_ledger.analysis.scheduling.filters import node_conditions
 from gpu_ledger.analysis.scheduling.node_info import footprint
@@ -129,10 +130,20 @@ def _idle_but_kept(explanation: Explanation) -> Iterator[str]:
             yield f"These pods of the same workload are idle but not reclaimable, because {why}: {names}."
 
 
+def rejecting_text(nodes: Bits, wait: Wait) -> str:
+    """The scheduler counts such a node's GPUs as free, whether or not the fault is over."""
+    first = wait.group.index.node_infos[lowest(nodes)].node.name
+    return f"But the kubelet has rejected GPU pods on {_node_and_others(first, nodes)}."
+
+
+def _node_and_others(name: str, nodes: Bits) -> str:
+    others = nodes.bit_count() - 1
+    return f"{name} and {words.count(others, 'more node')}" if others else name
+
+
 def alternative_text(alternative: Alternative, wait: Wait) -> str:
     node, resource = alternative.example.node, alternative.resource
-    where = node.name + (f" and {words.count(alternative.nodes - 1, 'more node')}" if alternative.nodes > 1 else "")
-    free = f"{alternative.free} free on {where}"
+    free = f"{alternative.free} free on {_node_and_others(node.name, alternative.nodes)}"
     tainted = f" {node.name} also has {taints}." if (taints := taints_in_words(node, wait)) else ""
     match alternative.change:
         case Change.TOLERATE:

@@ -23,7 +23,7 @@ from gpu_ledger.analysis.scheduling.filters import node_conditions
 from gpu_ledger.analysis.scheduling.node_info import NodeInfo, lacking
 from gpu_ledger.analysis.scheduling.node_labels import model_of
 from gpu_ledger.model.pods import Pod
-from gpu_ledger.views.explain.details import alternative_text, details, summary
+from gpu_ledger.views.explain.details import alternative_text, details, rejecting_text, summary
 from gpu_ledger.views.explain.protected import PodKey, ProtectedRow, Protections
 from gpu_ledger.views.rows import HolderRow, holder_row, supply_row
 
@@ -158,7 +158,7 @@ def wait_answer(
         reclaim=names(planned),
         protected=rows.one_copy(tuple(protected.values())),
         old_replicas=names(explanation.old_replicas),
-        alternatives=list(_alternatives(wait))
+        alternatives=list(_alternatives(wait, analysis))
         if complete and wait.cause.has_alternatives and not wait.group.by_extender
         else [],
         names_on_offer=other_gpu_resources(wait.group.index, wait.resource) if misnamed else [],
@@ -219,7 +219,9 @@ def _node_row(node_info: NodeInfo, wait: Wait, analysis: ClusterAnalysis) -> Nod
     return NodeRow(node.name, model_of(node), *amounts, tuple(obstacles))
 
 
-def _alternatives(wait: Wait) -> Iterator[AlternativeRow]:
+def _alternatives(wait: Wait, analysis: ClusterAnalysis) -> Iterator[AlternativeRow]:
     for option in alternatives(wait.group, wait.resource, wait.gang):
-        text = alternative_text(option, wait)
-        yield AlternativeRow(option.change, option.resource, option.example.node.name, option.nodes, option.free, text)
+        text, count = alternative_text(option, wait), option.nodes.bit_count()
+        if rejecting := option.nodes & analysis.rejecting_nodes.get(option.resource, 0):
+            text += f" {rejecting_text(rejecting, wait)}"
+        yield AlternativeRow(option.change, option.resource, option.example.node.name, count, option.free, text)

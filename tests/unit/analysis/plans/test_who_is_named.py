@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from gpu_ledger.analysis.plans import effort
 from gpu_ledger.analysis.scheduling.bitsets import Ceilings, members
-from gpu_ledger.demo.objects import NVIDIA, crash_looping, node, pod, with_scheduler_message, with_status
+from gpu_ledger.demo.objects import NVIDIA, crash_looping, node, pod, rejected, with_scheduler_message, with_status
 from tests.rig.simulation import (
     HOUR,
     MINUTE,
@@ -221,6 +221,25 @@ def test_what_else_would_work():
         "Request 1 instead of 2: that fits on a.",
         "Request nvidia.com/gpu.shared instead: 8 free on a.",
     ]
+
+
+@pytest.mark.parametrize(
+    ("on", "resource", "warning"),
+    [
+        ("b", NVIDIA, " But the kubelet has rejected GPU pods on b."),
+        ("abc", NVIDIA, " But the kubelet has rejected GPU pods on b and 1 more node."),
+        ("a", NVIDIA, ""),
+        ("b", "amd.com/gpu", ""),
+        ("z", NVIDIA, ""),
+    ],
+)
+def test_an_alternative_warns_of_a_kubelet_that_has_rejected_pods(on, resource, warning):
+    nodes = node("a", {NVIDIA: 1}), *(node(name, {NVIDIA: 1}, taints=[TAINT]) for name in "bc")
+    failed = [rejected(pod(f"ml/on-{name}", {resource: 1}, NOW - MINUTE, name), resource) for name in on]
+
+    [alternative] = explained(*nodes, *failed, holder(), waiter())["alternatives"]
+
+    assert alternative["text"] == f"Tolerate the taint protect:NoSchedule: 2 free on b and 1 more node.{warning}"
 
 
 MESSAGE = (
