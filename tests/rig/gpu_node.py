@@ -36,6 +36,7 @@ class Machine:
         self._published = {}  # the same, by its name in the node's ResourceSlice
         self._held = {}  # pod UID: its devices
         self._running = {}  # pod UID: its processes, each with its card
+        self._agents = []
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._loop, daemon=True)
 
@@ -62,6 +63,9 @@ class Machine:
         self._closing.set()
         if self._thread.ident:
             self._thread.join()
+        for agent in self._agents:  # or it would save its state into the folder while that is removed
+            agent.process.kill()
+            agent.process.wait()
         self.kubelet.stop()
         self._temporary.cleanup()
 
@@ -83,7 +87,8 @@ class Machine:
 
     def agent(self, programs, kubeconfig, library, *flags, command=("node",), quick=True):
         arguments = *command, *self.flags(kubeconfig), f"--state-file={self.folder}/state.json", *flags
-        return Exporter(programs, self.name, *arguments, env=self.environment(library), quick=quick)
+        self._agents.append(Exporter(programs, self.name, *arguments, env=self.environment(library), quick=quick))
+        return self._agents[-1]
 
     def _loop(self):
         last = time.monotonic()

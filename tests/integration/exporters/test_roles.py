@@ -44,6 +44,14 @@ def start_agent(programs, node, credentials, nvml_library):
     return lambda *flags: node.agent(programs, credentials["node"], nvml_library, *flags)
 
 
+def test_a_stand_in_node_stops_its_agent_before_it_removes_the_state_file(plane, programs, credentials, nvml_library):
+    with closing(GpuNode(plane, "closing", gpus=0)) as node:
+        agent = node.agent(programs, credentials["node"], nvml_library)
+
+    assert agent.process.poll() is not None
+    assert not node.folder.exists()
+
+
 def test_all_once_shows_each_way_that_a_pod_holds_a_gpu(node, start_pod, credentials, nvml_library):
     start_pod("server", "busy")
     start_pod("crasher", "crashing")

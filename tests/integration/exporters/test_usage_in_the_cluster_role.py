@@ -178,7 +178,8 @@ def test_an_agent_on_the_host_is_found_at_its_nodes_address_and_a_node_without_o
         for name, ip in (("host", f"{LOOPBACK}.43.3"), ("bare", f"{LOOPBACK}.43.4")):
             addresses = [{"type": "Hostname", "address": name}, {"type": "InternalIP", "address": ip}]
             plane.call("PATCH", f"/api/v1/nodes/{name}/status", {"status": {"addresses": addresses}})
-        flags = *host.flags(plane.admin), f"--listen={LOOPBACK}.43.3:9842", f"--state-file={host.folder}/state", token
+        state = f"--state-file={programs.folder}/state"
+        flags = *host.flags(plane.admin), f"--listen={LOOPBACK}.43.3:9842", state, token
         programs.start("host", sys.executable, "-m", "gpu_ledger", "node", *flags, env=host.environment(nvml_library))
         eventually(lambda: urllib.request.urlopen(f"http://{LOOPBACK}.43.3:9842/readyz", timeout=5).read())
 
