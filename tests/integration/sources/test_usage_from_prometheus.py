@@ -8,6 +8,7 @@ import threading
 import time
 import urllib.request
 from types import SimpleNamespace
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
@@ -66,13 +67,14 @@ def reclaim(world):
     return names
 
 
+def google_error(status, message):
+    return status, json.dumps({"error": {"code": status, "message": message}}).encode()
+
+
 class Gateway(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.seen.append(self.headers)
-        status, body = self.server.reply or (
-            200,
-            urllib.request.urlopen(self.server.upstream + self.path.removeprefix("/store")).read(),
-        )
+        status, body = self.server.reply or self.refusal_by_google() or self.from_upstream()
         self.server.paths.append(self.path)
         if self.server.warning:
             body = json.dumps(json.loads(body) | {"warnings": [self.server.warning]}).encode()
@@ -80,6 +82,15 @@ class Gateway(http.server.BaseHTTPRequestHandler):
         self.send_header("Location", "/login")
         self.end_headers()
         self.wfile.write(body)
+
+    def from_upstream(self):
+        return 200, urllib.request.urlopen(self.server.upstream + self.path.removeprefix("/store")).read()
+
+    def refusal_by_google(self):
+        unknown = parse_qs(urlsplit(self.path).query).keys() - {"query", "time", "start", "end", "step"}
+        if self.server.like_google and unknown:
+            return google_error(400, f'Invalid JSON payload received. Unknown name "{min(unknown)}": Cannot bind')
+        return None
 
     def log_message(self, *_):
         pass
@@ -93,7 +104,7 @@ def gateway(world, tmp_path):
     with http.server.HTTPServer(("127.0.0.1", 0), Gateway) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
         server.seen, server.reply, server.upstream = [], None, world.url
-        server.paths, server.warning = [], ""
+        server.paths, server.warning, server.like_google = [], "", False
         server.url, server.ca = f"https://127.0.0.1:{server.server_port}/store/", f"--prometheus-ca={tmp_path}/tls.crt"
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         yield server
@@ -166,6 +177,8 @@ def test_credentials_a_ca_and_a_tenant(gateway, reclaim, tmp_path):
         ((200, b'{"data": {"result": []}, "warnings": ["receive series from 10.0.0.7: EOF"]}'), "partial answer"),
         ((200, b'{"data": {"result": []}, "warnings": ["remote_read: 503"]}'), "warning is 'remote_read: 503'"),
         ((200, b'{"data": {"result": []}, "isPartial": true}'), "partial answer"),
+        (google_error(400, "=~ is an unsupported matchtype"), "message is '=~ is an unsupported matchtype'"),
+        (google_error(403, "Permission monitoring.timeSeries.list denied"), "timeSeries.list denied'. Check that"),
         ((200, b"<html>"), "not from Prometheus"),
         ((200, b'{"data": {"result": [{"metric": {"exported_pod": "x"}, "value": [1, "1"]}]}}'), "honor_labels"),
     ],
@@ -189,6 +202,15 @@ def test_a_store_is_asked_for_whole_answers_and_its_other_warnings_are_shown(wor
     gateway.warning = "receive series from store-1: EOF"
     report = run("report", *flags[1:])
     assert (report.returncode, report.stdout, "gave only a partial answer" in report.stderr) == (1, "", True)
+
+
+def test_googles_store_is_asked_again_without_the_parameters_that_it_refuses(gateway, reclaim):
+    gateway.like_google = True
+
+    assert reclaim(gateway.url, gateway.ca) == ["parked"]
+    assert sum("partial_response" in path for path in gateway.paths) == 1
+    gateway.warning = "partial response"
+    assert "gave only a partial answer" in reclaim(gateway.url, gateway.ca)
 
 
 def test_an_unknown_certificate_or_a_closed_port(gateway, reclaim):

@@ -25,6 +25,8 @@ _ADVICE = {
 
 
 _WHOLE_ANSWERS_ONLY = {"partial_response": "false", "deny_partial_response": "1"}  # Thanos's and VictoriaMetrics's
+# Google's managed Prometheus refuses every parameter that it does not know.
+_UNKNOWN_PARAMETER = re.compile(r'Unknown name "(deny_)?partial_response"')
 # Thanos behind some gateways, and Prometheus's own remote read, report a store that failed only as a warning.
 _PARTIAL = re.compile(
     r"partial|incomplete|truncated|remote.read|receive series|fetch series|no store|rpc error|unavailable|deadline|"
@@ -67,9 +69,16 @@ class _Data(msgspec.Struct, Generic[_Result]):
     result: list[_Result]
 
 
+class _GoogleError(msgspec.Struct):
+    message: str = ""
+
+
+class _Refusal(msgspec.Struct):
+    error: str | _GoogleError = ""
+
+
 class _Reply(msgspec.Struct, Generic[_Result], rename="camel"):
     data: _Result | None = None
-    error: str = ""
     warnings: list[str] | None = None
     is_partial: bool = False
 
@@ -115,6 +124,7 @@ class Prometheus:
         self, url: str, token: str | None, basic_auth: str | None, ca: str | None, tenant: str | None, timeout: float
     ) -> None:
         self._timeout = timeout
+        self._parameters: Mapping[str, str] = _WHOLE_ANSWERS_ONLY
         self.warnings: dict[str, None] = {}  # as sentences, for whoever reads the result
         parts = urlsplit(url)
         in_url, _, host = parts.netloc.rpartition("@")
@@ -149,11 +159,11 @@ class Prometheus:
         period = {"start": f"{start:.3f}", "end": f"{end:.3f}"}
         return frozenset(self._get("label/__name__/values", period, _Reply[list[str]]))
 
-    def _get(self, path: str, query: Mapping[str, str], shape: type[_Reply[_Result]]) -> _Result:
+    def _fetch(self, path: str, query: Mapping[str, str]) -> http_client.Response:
         try:
-            response = http_client.fetch(
+            return http_client.fetch(
                 f"{self.url}/api/v1/{path}",
-                {**query, **_WHOLE_ANSWERS_ONLY},
+                {**query, **self._parameters},
                 self._headers,
                 timeout=self._timeout,
                 limit_mib=_MAX_RESPONSE_MIB,
@@ -163,6 +173,12 @@ class Prometheus:
         except http_client.RequestError as error:
             advice = "Give its CA with --prometheus-ca." if error.untrusted else "Check --prometheus-url."
             raise PrometheusError(f"{self.url} cannot be read: {error}. {advice}") from None
+
+    def _get(self, path: str, query: Mapping[str, str], shape: type[_Reply[_Result]]) -> _Result:
+        response = self._fetch(path, query)
+        if response.status == 400 and self._parameters and _UNKNOWN_PARAMETER.search(_error_message(response)):
+            self._parameters = {}
+            response = self._fetch(path, query)
         if response.status >= 300:
             raise _refusal(self.url, response)
         with suppress(*BAD_JSON):
@@ -201,8 +217,20 @@ def _refusal(url: str, response: http_client.Response) -> PrometheusError:
     if response.status < 400:
         advice = "Give the final URL or, if this redirect leads to a login, credentials."
         return PrometheusError(f"{refused} Redirects are not followed. {advice}")
-    with suppress(*BAD_JSON):
-        if response.status not in _ADVICE and (message := msgspec.json.decode(response.body, type=_Reply).error):
-            kind = QueryTooLargeError if _TOO_LARGE.search(message) and response.status != 429 else PrometheusError
-            return kind(f"{refused} The server's message is {message[:300]!r}.")
-    return PrometheusError(f"{refused} {_ADVICE.get(response.status, 'Check that Prometheus is healthy.')}")
+    message = _error_message(response)
+    if not message or response.status == 401:  # a gateway may repeat the credentials that it refuses
+        return PrometheusError(f"{refused} {_ADVICE.get(response.status, 'Check that Prometheus is healthy.')}")
+    refused += f" The server's message is {message[:300]!r}."
+    if response.status in _ADVICE:
+        return PrometheusError(f"{refused} {_ADVICE[response.status]}")
+    if _TOO_LARGE.search(message) and response.status != 429:
+        return QueryTooLargeError(refused)
+    return PrometheusError(refused)
+
+
+def _error_message(response: http_client.Response) -> str:
+    try:
+        error = msgspec.json.decode(response.body, type=_Refusal).error
+    except BAD_JSON:
+        return ""
+    return error if isinstance(error, str) else error.message
