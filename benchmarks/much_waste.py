@@ -7,6 +7,7 @@ from itertools import chain
 from gpu_ledger.demo import objects, quotas
 from gpu_ledger.demo.objects import NVIDIA, Object
 from gpu_ledger.model.cluster import Cluster
+from gpu_ledger.model.evidence import CONTINUOUS
 from gpu_ledger.model.states import State
 from gpu_ledger.model.usage import Usage, UsageSample
 
@@ -100,5 +101,7 @@ def one_budget(waiting: int) -> Iterator[Object]:
 
 
 def usage_of(cluster: Cluster) -> Usage:
-    idle = [UsageSample("main", NVIDIA, "GPU-0", time.time(), State.IDLE_LOADED, idle_seconds=7200)]
+    idle = [
+        UsageSample("main", NVIDIA, "GPU-0", time.time(), State.IDLE_LOADED, idle_seconds=7200, evidence=CONTINUOUS)
+    ]
     return Usage({(*pod.key, pod.node): idle for pod in cluster.pods if pod.name.startswith("idler")})

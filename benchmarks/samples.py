@@ -61,7 +61,7 @@ def _bursts(prometheus: Any) -> Iterator[Figure]:
                 reading = fields(busy, watts=50, PROF_GR_ENGINE_ACTIVE=None, DEV_FB_FREE=None)
                 scrapes.add(times, gpu_series("exported", Card(str(number), 0), f"ml/{number}", reading, cluster=name))
         scrapes.write(prometheus)
-        sampled = ExporterUsage(60).read(_store(prometheus, ("cluster", name)), NOW, HOUR)
+        sampled = ExporterUsage(Durations()).read(_store(prometheus, ("cluster", name)), NOW, HOUR)
         assert sampled
         missed = sum(holder.idle_seconds > HOUR for holder in sampled.holders)
         yield Figure(f"Holders that seem idle for an hour, working {name}", 100 * missed / _CARDS, "%")
@@ -76,7 +76,7 @@ def _cost(prometheus: Any) -> Iterator[Figure]:
         scrapes.add(range(NOW - 18 * HOUR, NOW + 60, 30), gpu_series("exported", card, pod, reading, cluster="large"))
         items.append(objects.pod(pod, {NVIDIA: 1}, NOW - 24 * HOUR, card.node))
     scrapes.write(prometheus)
-    reader, store = ExporterUsage(60), _store(prometheus, ("cluster", "large"))
+    reader, store = ExporterUsage(Durations()), _store(prometheus, ("cluster", "large"))
     yield Figure("1,000 GPUs: the first reading", median_seconds(lambda: reader.read(store, NOW, HOUR), 1), "s")
     yield Figure("  A later reading", median_seconds(lambda: reader.read(store, NOW + 30, HOUR)), "s")
     role, usage = ClusterRole(), Usage(sampled=reader.read(store, NOW, HOUR))
@@ -116,7 +116,7 @@ def _trace(prometheus: Any, trace: Trace) -> Iterator[Figure]:
     yield Figure("  The difference", 100 * abs(reported / counted - 1), "%", 1)
     yield Figure("GPU-hours of all samples that read 0", zeros, "h")
 
-    reader, store, longest = ExporterUsage(60), _store(prometheus), dict.fromkeys(busy, 0.0)
+    reader, store, longest = ExporterUsage(Durations()), _store(prometheus), dict.fromkeys(busy, 0.0)
     for at in range(start, end, 2 * _INTERVAL):  # as the cluster role would read it
         for holder in sampled.holders if (sampled := reader.read(store, at, 8 * HOUR)) else ():
             longest[holder.claimant.pod] = max(longest[holder.claimant.pod], holder.idle_seconds)

@@ -9,6 +9,7 @@ from typing import Any
 from benchmarks import large_cluster
 from gpu_ledger.demo import objects
 from gpu_ledger.demo.objects import Object
+from gpu_ledger.model.evidence import CONTINUOUS
 from gpu_ledger.model.states import State
 from gpu_ledger.model.usage import CardUsage, Usage, UsageSample
 from gpu_ledger.sources.usage import document
@@ -40,10 +41,9 @@ class Agents(ThreadingHTTPServer):
             metadata = large_cluster.pod(number, self._nodes, self._generations.get(number, 0))["metadata"]
             idle = (place // 20 + slot) % 10 == 0
             state, seconds, load = (State.IDLE_LOADED, 2 * 3600 + now % 600, 0.0) if idle else (State.ACTIVE, 0, 0.83)
+            figures = 1, seconds, load, 20 * _GIB, "", 1, metadata["uid"]
             samples[metadata["namespace"], metadata["name"], node] = [
-                UsageSample(
-                    "main", self._resource, gpu, now, state, "", 1, seconds, load, 20 * _GIB, "", 1, metadata["uid"]
-                )
+                UsageSample("main", self._resource, gpu, now, state, "", *figures, evidence=CONTINUOUS)
             ]
             cards.append(CardUsage(gpu, "NVIDIA H100", utilization=load, memory_used=21 * _GIB, memory_total=80 * _GIB))
         return Usage(samples, {node: cards}, healthy={(node, self._resource): large_cluster.GPUS})

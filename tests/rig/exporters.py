@@ -1,5 +1,6 @@
 """The series of dcgm-exporter, AMD's exporter and kube-state-metrics, as each kind of scrape stores them."""
 
+import math
 import re
 import struct
 from collections import defaultdict
@@ -20,6 +21,7 @@ _RENAMED = {  # by dcgm-exporter 4.9, each with the change of its unit
     "DEV_POWER_USAGE": ("DEV_BOARD_POWER_WATTS", 1),
     "PROF_GR_ENGINE_ACTIVE": ("PROF_GR_ENGINE_UTIL_RATIO", 1),
 }
+_POWER = re.compile(r"power_usage|power_watts", re.IGNORECASE)
 _AMD = {
     "DEV_GPU_UTIL": "gfx_activity",
     "DEV_MEM_COPY_UTIL": "umc_activity",
@@ -39,6 +41,11 @@ def fields(busy=0.0, mib=4000, watts=None, **more):
         "DEV_POWER_USAGE": watts or 30 + 40 * busy,
     }
     return {name: value for name, value in (usual | more).items() if value is not None}
+
+
+def flicker(moment):
+    """A factor within 0.1% of 1."""
+    return 1 + math.sin(moment) / 1000
 
 
 class Card(NamedTuple):
@@ -145,7 +152,9 @@ def write_clusters(prometheus, clusters, scrapes):
 class Scrapes:
     """A past of any length. Prometheus must have been started with LONG_PAST."""
 
-    def __init__(self, *, stale_markers=True):
+    def __init__(self, *, stale_markers=True, live=True):
+        """The power of a `live` exporter flickers, as a real card's does."""
+        self._live = live
         self._series, self._stale_markers, self._moments = defaultdict(dict), stale_markers, set()
 
     def add(self, moments, series):
@@ -159,10 +168,12 @@ class Scrapes:
         stamps = {moment: b"\x10" + varint(round(moment * 1000)) for moment in self._moments}
         heads = {moment: field(2, b"\x09" + STALE + stamp)[:3] for moment, stamp in stamps.items()}
 
-        def encoded(values):
+        def encoded(labels, values):
+            if self._live and _POWER.search(dict(labels)["__name__"]):
+                values = {moment: watts * flicker(moment) for moment, watts in values.items()}
             samples = {moment: struct.pack("<d", value) for moment, value in values.items()}
             if self._stale_markers:
                 samples |= {after: STALE for t in values if (after := following.get(t)) and after not in values}
             return b"".join([heads[moment] + samples[moment] + stamps[moment] for moment in sorted(samples)])
 
-        remote_write(prometheus, ((dict(labels), encoded(values)) for labels, values in self._series.items()))
+        remote_write(prometheus, ((dict(labels), encoded(labels, values)) for labels, values in self._series.items()))

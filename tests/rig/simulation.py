@@ -14,11 +14,12 @@ from gpu_ledger.demo.objects import NVIDIA
 from gpu_ledger.metrics.collect import cluster_samples
 from gpu_ledger.metrics.nodes import node_samples
 from gpu_ledger.model.cluster import NonGpuPod
+from gpu_ledger.model.evidence import CONTINUOUS
 from gpu_ledger.model.gpu import HOST, Card, Hardware, Process
 from gpu_ledger.model.kubelet import Allocations, Assignment, Device
 from gpu_ledger.model.node import NodeFacts
 from gpu_ledger.model.pods import Pod
-from gpu_ledger.model.states import Durations, State
+from gpu_ledger.model.states import IDLE, Durations, State
 from gpu_ledger.model.usage import Usage, UsageSample
 from gpu_ledger.sources.kubernetes.kinds import table
 from gpu_ledger.sources.kubernetes.kinds.compact import NonGpuTotals, PodDecoder
@@ -38,6 +39,13 @@ XORG = Process(1201, graphics_only=True, memory=8 * MIB, owner=HOST)
 
 def decoded(pod):
     return decode_pod(json.dumps(pod).encode(), RESOURCES)
+
+
+def live_node(name, resources):
+    """Its heartbeat tells a command that the dump is from NOW."""
+    host = objects.node(name, resources)
+    host["status"]["conditions"][0]["lastHeartbeatTime"] = objects.timestamp(NOW)
+    return host
 
 
 def holder(name="app", gpus=1, since=LONG_AGO, on="a", requests=None, **spec):
@@ -118,7 +126,9 @@ def budget(name, allowed, **selector):
     return manifest("policy/v1", "PodDisruptionBudget", name, {"selector": selector}, {"disruptionsAllowed": allowed})
 
 
-def usage_sample(state, idle=0, gpu="GPU-0", at=NOW, **fields):
+def usage_sample(state, idle=0, gpu="GPU-0", at=NOW, evidence=CONTINUOUS, **fields):
+    if State(state) in IDLE:
+        fields["evidence"] = evidence
     return UsageSample("main", NVIDIA, gpu, at, State(state), idle_seconds=idle, **fields)
 
 

@@ -220,7 +220,7 @@ def test_any_field_of_the_usage_from_an_agent_or_the_cluster_role(data, only_nod
     assert document.decode(b"".join(document.encode(received.usage, NOW)), NOW)  # as the cluster role passes it on
 
 
-DCGM_NAMES = [name for field in dcgm_fields.ALL for name in field if "NV" not in name]
+DCGM_NAMES = [name for field in dcgm_fields.ALL for name in field.units if "NV" not in name]
 DCGM_LABELS = {"UUID": "GPU-0", "modelName": "NVIDIA A100", "pci_bus_id": "00000000:3B:00.0", "device": "nvidia0"}
 MIG_LABELS = {"GPU_I_ID": "1", "GPU_I_PROFILE": "1g.10gb"}
 

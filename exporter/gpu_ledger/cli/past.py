@@ -9,8 +9,8 @@ from gpu_ledger.cli.settings.settings import Settings
 from gpu_ledger.cli.usage import TIMEOUT, UsageReader, from_prometheus
 from gpu_ledger.errors import LedgerError, UsageError
 from gpu_ledger.sources.prometheus.exporters import NEEDED
+from gpu_ledger.sources.prometheus.labels import Labels
 from gpu_ledger.sources.prometheus.past import read_past
-from gpu_ledger.sources.prometheus.sampler import Labels
 from gpu_ledger.sources.usage.prometheus import NoUsageError
 from gpu_ledger.sources.usage.series import label_values
 from gpu_ledger.views.quota_rows import HeldBackRow

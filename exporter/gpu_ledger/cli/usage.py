@@ -22,7 +22,7 @@ UsageSource = Callable[[], Received]
 
 def from_prometheus(store: Store, settings: Settings) -> Callable[[float | None, Cluster | None], Received]:
     """Reads the usage at a past time or, for None, now. The cluster's allowances say how far back to look."""
-    exporters = ExporterUsage(settings.durations.active_window)
+    exporters = ExporterUsage(settings.durations)
 
     def read(at: float | None, cluster: Cluster | None) -> Received:
         store.prometheus.warnings.clear()

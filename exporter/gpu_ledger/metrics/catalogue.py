@@ -313,6 +313,13 @@ POD_STATE = _declare(
 POD_IDLE = _declare(
     "pod_idle_seconds", "node", HOLDING, "How long the holder is known to have been idle. 0 in any other state."
 )
+POD_IDLE_CONTINUOUS = _declare(
+    "pod_idle_continuous_seconds",
+    "node",
+    (*HOLDING, "blind_spot"),
+    "How much of an idle holder's latest idle time has continuous evidence. blind_spot says why the time before that "
+    "has not, and is empty if all of it has.",
+)
 GPU_INFO = _declare("gpu_info", "node", (*_CARD, "vendor", "model", "driver"), "1 for each GPU.")
 GPU_UTILIZATION = _declare(
     "gpu_utilization_ratio",

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gpu_ledger.analysis.node.activity import has_low_activity
 from gpu_ledger.analysis.node.holdings import Holding
+from gpu_ledger.analysis.node.idle import IdleClock
 from gpu_ledger.analysis.node.ledger import Ledger
 from gpu_ledger.analysis.node.reconcile import Reconciliation
 from gpu_ledger.analysis.node.step import NodeReport
@@ -17,7 +18,7 @@ from gpu_ledger.model.gpu import Card
 
 def node_samples(node: str, report: NodeReport) -> Iterator[Sample]:
     for holding in report.holdings:
-        yield from _holding_samples(node, holding, report.idle_seconds(holding))
+        yield from _holding_samples(node, holding, report.idle_clock(holding))
     for card in report.cards:
         yield from _card_samples(node, card)
     parts = [part for card in report.cards for part in card.partitions or (card,)]
@@ -33,8 +34,8 @@ def node_samples(node: str, report: NodeReport) -> Iterator[Sample]:
 def sampled_node_samples(node: str, report: SampledReport) -> Iterator[Sample]:
     """The source tells these series from an agent's, and makes the rules treat the node as measured."""
     yield Sample(m.SOURCE_UP, (report.source.exporter, "node", node), 1)
-    for holding, idle_seconds in report.holdings:
-        yield from _holding_samples(node, holding, idle_seconds)
+    for holding, clock in report.holdings:
+        yield from _holding_samples(node, holding, clock)
     for card in report.cards:
         whole = Card(
             card.uuid,
@@ -48,7 +49,7 @@ def sampled_node_samples(node: str, report: SampledReport) -> Iterator[Sample]:
     yield from _ledger_samples(node, report.ledger)
 
 
-def _holding_samples(node: str, holding: Holding, idle_seconds: float) -> Iterator[Sample]:
+def _holding_samples(node: str, holding: Holding, clock: IdleClock | None) -> Iterator[Sample]:
     key = holding.key
     labels = (key.namespace, key.name, node, key.resource, *holding.workload, key.container, *key.slot)
     yield Sample(m.POD_ALLOCATED, (*labels, holding.phase), holding.allocated)
@@ -59,7 +60,10 @@ def _holding_samples(node: str, holding: Holding, idle_seconds: float) -> Iterat
         yield Sample(metric, labels, ratio)
     yield Sample(m.POD_LOW_ACTIVITY, labels, has_low_activity(holding.utilization, holding.profile) or None)
     yield Sample(m.POD_STATE, (*labels, holding.assessment.state, holding.assessment.reason), 1)
-    yield Sample(m.POD_IDLE, labels, idle_seconds)
+    yield Sample(m.POD_IDLE, labels, clock.seconds if clock else 0)
+    if clock:
+        seconds = clock.evidence.continuous_seconds(clock.seconds)
+        yield Sample(m.POD_IDLE_CONTINUOUS, (*labels, clock.evidence.blind_spot or ""), seconds)
 
 
 def _ledger_samples(node: str, ledger: Ledger) -> Iterator[Sample]:

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from gpu_ledger.model.evidence import BlindSpot
+
 HOST = "host"
 """The owner of a process that is known to be in no pod."""
 
@@ -21,6 +23,10 @@ MPS_SERVER = "nvidia-cuda-mps"
 
 MEMORY_FLOOR = 64 * 2**20
 """Memory use below this is the driver's overhead. A CUDA context alone takes more."""
+
+
+AMD_MEMORY_FLOOR = 512 * 2**20
+"""The same on an AMD card: firmware, page tables and the console."""
 
 
 class BusCard(Struct, frozen=True):
@@ -77,6 +83,7 @@ class Card(Struct, frozen=True):
     engines: tuple[Engine, ...] = ()  # the engines that worked, if the driver reports them separately
     profiled: bool = False  # `utilization` is from profiling counters alone, which can stick at 0
     unmeasured_work: bool = False  # there are signs of work that could not be measured
+    blind_spot: BlindSpot | None = None  # how a `utilization` of 0 could have missed work
     profile: Profile = NO_PROFILE
     memory_used: int | None = None
     memory_total: int | None = None

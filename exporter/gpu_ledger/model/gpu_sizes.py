@@ -1,10 +1,9 @@
 """How a card can be divided with MIG, and how fast it is. The figures are NVIDIA's."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpu_ledger.model.gpu_models import mig_slices
+from gpu_ledger.model.gpu_models import is_model, mig_slices
 
 GIB = 2**30
 
@@ -54,11 +53,11 @@ class MigProfile(NamedTuple):
 
 def mig_profiles(model: str, card_memory: int | None, known_profile: str = "") -> Sequence[MigProfile]:
     """Those that are smaller than the card. Its memory, or one of its profiles, tells a model's variants apart."""
-    variants = [(gb, _profiles(model, sizes)) for names, gb, sizes in _MIG if re.search(rf"\b({names})\b", model)]
+    variants = [(gb, _profiles(model, sizes)) for names, gb, sizes in _MIG if is_model(model, names)]
     if card_memory:
         matching = [profiles for gb, profiles in variants if abs(card_memory / GIB / gb - 1) < 0.08]
     else:
-        named = [profiles for gb, profiles in variants if f"{gb}GB" in model]
+        named = [profiles for gb, profiles in variants if f"{gb}GB" in model.upper()]
         matching = named or [profiles for _, profiles in variants if any(p.name == known_profile for p in profiles)]
     return matching[0] if len(matching) == 1 else ()
 
@@ -77,7 +76,6 @@ def _profiles(model: str, sizes: Sequence[int]) -> list[MigProfile]:
 def relative_speed(model: str, to: str) -> float | None:
     """In arithmetic or in memory bandwidth, whichever is less. None unless both models are known."""
     own, other = (
-        next((speed for names, speed in _SPEEDS.items() if re.search(rf"\b({names})\b", name)), None)
-        for name in (model, to)
+        next((speed for names, speed in _SPEEDS.items() if is_model(name, names)), None) for name in (model, to)
     )
     return min(own[0] / other[0], own[1] / other[1]) if own and other else None

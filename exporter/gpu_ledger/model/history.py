@@ -75,6 +75,8 @@ class PastRequest(Struct, gc=False):
     units: float
     workload: Workload
     label: str = ""
+    init: bool = False  # these are the units that only an init container needs, which is not a sidecar
+    init_ended: Steps = 0
     present: Steps = 0  # until the pod finishes
     pending: Steps = 0
     unready: Steps = 0
@@ -104,6 +106,7 @@ class PastObjects(Struct, frozen=True):
 
     requests: Sequence[PastRequest] = ()
     capacities: Sequence[PastCapacity] = ()
+    finished: Mapping[tuple[str, str, str], Steps] = {}  # by cluster, namespace and name, of pods that a label names
 
 
 class OwnCoverage(Struct, frozen=True):

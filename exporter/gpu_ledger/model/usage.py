@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from gpu_ledger.model.evidence import NOT_REPORTED, Evidence
 from gpu_ledger.model.gpu import NO_PROFILE, Profile
 from gpu_ledger.model.health import Health
 from gpu_ledger.model.pods import Workload
@@ -35,6 +36,7 @@ class UsageSample(Struct, frozen=True, gc=False):
     gpus: float | None = None
     uid: str = ""  # the pod's, if the source reports it
     profile: Profile = NO_PROFILE  # only from other exporters' samples, since an agent exports its own
+    evidence: Evidence = NOT_REPORTED  # for an idle state
 
 
 class CardUsage(Struct, frozen=True, gc=False):

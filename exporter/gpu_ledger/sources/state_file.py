@@ -9,6 +9,7 @@ import msgspec
 
 from gpu_ledger.analysis.node.idle import ClockKey, IdleClock, IdleClocks
 from gpu_ledger.errors import BAD_JSON
+from gpu_ledger.model.evidence import BlindSpot, read_evidence
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +23,8 @@ class _Saved(msgspec.Struct):
     gpu: str
     idle_seconds: _Seconds
     last_seen: float
+    blind_spot: str = BlindSpot.NOT_REPORTED  # empty if there was none
+    seconds_since_blind_spot: _Seconds = 0
 
 
 class _File(msgspec.Struct):
@@ -55,7 +58,9 @@ class StateFile:
             return {}
         self._saved = {
             ClockKey(clock.pod_uid, clock.container, clock.gpu): IdleClock(
-                clock.idle_seconds, abs(now - clock.last_seen)
+                clock.idle_seconds,
+                abs(now - clock.last_seen),
+                read_evidence(clock.blind_spot, clock.seconds_since_blind_spot),
             )
             for clock in saved
         }
@@ -63,14 +68,14 @@ class StateFile:
 
     def update(self, clocks: IdleClocks, now: float) -> None:
         """Save periodically, and at once when a clock has ended, so that a crash cannot restore that clock."""
-        ended = any(key not in clocks or clocks[key].seconds < clock.seconds for key, clock in self._saved.items())
+        ended = any(_went_back(clock, clocks.get(key)) for key, clock in self._saved.items())
         if ended or abs(now - self._saved_at) >= _SAVE_EVERY:
             self.save(clocks, now)
 
     def save(self, clocks: IdleClocks, now: float) -> None:
         if self._read_only or not (clocks or self._saved):
             return
-        content = _File(1, [_Saved(*key, clock.seconds, now - (clock.blind_for or 0)) for key, clock in clocks.items()])
+        content = _File(1, [_saved(key, clock, now) for key, clock in clocks.items()])
         draft = self._path.with_name(f"{self._path.name}.new")
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -86,3 +91,14 @@ class StateFile:
             self._warned = True
         else:
             self._saved, self._saved_at, self._warned = clocks, now, False
+
+
+def _saved(key: ClockKey, clock: IdleClock, now: float) -> _Saved:
+    evidence, last_seen = clock.evidence, now - (clock.blind_for or 0)
+    return _Saved(*key, clock.seconds, last_seen, evidence.blind_spot or "", evidence.seconds_since)
+
+
+def _went_back(saved: IdleClock, clock: IdleClock | None) -> bool:
+    if clock is None or clock.seconds < saved.seconds:
+        return True
+    return clock.evidence.continuous_seconds(clock.seconds) < saved.evidence.continuous_seconds(saved.seconds)

@@ -8,6 +8,7 @@ from msgspec import Struct
 from gpu_ledger import words
 from gpu_ledger.analysis.plans.reclaimable import Holder
 from gpu_ledger.analysis.scheduling.node_info import NodeInfo
+from gpu_ledger.model.evidence import Grade
 from gpu_ledger.model.states import State
 from gpu_ledger.views.times import timestamp
 from gpu_ledger.words import whole
@@ -51,6 +52,11 @@ class HolderRow(Struct, frozen=True):
     held_seconds: int | None
     wasted_units: float
     reclaimable: bool
+    evidence: Grade | None  # the weakest, if it is idle on any GPU
+
+
+def evidence_note(grade: Grade | None) -> str:
+    return "" if grade in (None, Grade.CONTINUOUS) else f"{grade} evidence"
 
 
 def basis(analysis: "ClusterAnalysis") -> Basis:
@@ -82,4 +88,5 @@ def holder_row(holder: Holder, resource: str, *, reclaimable: bool) -> HolderRow
         held_seconds=whole(holder.held_seconds),
         wasted_units=words.tidy(sum(part.units for part in wasting)),
         reclaimable=reclaimable,
+        evidence=holder.grade(holder.evidence),
     )

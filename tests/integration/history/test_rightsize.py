@@ -52,6 +52,7 @@ def instance(busy, gib):
 
 
 SMALL, EMPTY = (0.05, 3), (0, 0)
+SHARED = "nvidia.com/gpu.shared"
 # Each has a scrape's series by the hour of the day, and the advice or the verdict.
 CASES = {
     "small": (lambda _: job(SMALL), "MIG 1g.10gb"),
@@ -72,7 +73,7 @@ CASES = {
     "one of four works a little": (lambda _: job(SMALL, EMPTY, EMPTY, EMPTY), "MIG 1g.10gb"),
     "the second works once": (lambda h: job((0.9, 50), (0.5 if 9 <= h < 9.02 else 0, 0.4)), "fits"),
     "the second holds a model": (lambda _: job((0.9, 50), (0, 50)), "fits"),
-    "TensorFlow takes all four": (lambda _: job((0.9, 78), *[(0, 78)] * 3), "1 GPU"),
+    "TensorFlow takes all four": (lambda _: job((0.9, 78), *[(0, 78)] * 3), "memory_preallocated"),
     "vLLM": (lambda _: job((0.05, 72)), "memory_preallocated"),
     "vLLM at full load": (lambda _: job((0.9, 72)), "fits"),
     "leaking": (lambda h: job((0.05, 1 + int(h) / 8)), "memory_growing"),
@@ -82,7 +83,8 @@ CASES = {
     "too slow a model": (lambda _: job((0.3, 9), (0.3, 9)) + on(0, None, 0, 0, T4, "b"), "fits"),
     "a large instance": (lambda _: instance(0.1, 3), "MIG 1g.10gb"),
     "a busy instance": (lambda _: instance(0.9, 3), "fits"),
-    "time-sliced": (lambda _: job(SMALL) + list(node_series("a", NVIDIA, 4)), "shared"),
+    "time-sliced": (lambda _: job(SMALL, resource=SHARED) + list(node_series("a", SHARED, 4)), "shared"),
+    "free cards are not exported": (lambda _: job(SMALL) + list(node_series("a", NVIDIA, 4)), "MIG 1g.10gb"),
     "new": (lambda h: job(SMALL) if h > 21 else list(node_series("a", NVIDIA, 1)), "too_little_history"),
     "Prometheus was down": (lambda h: None if int(h) % 3 == 1 else job(SMALL), "patchy_history"),
     "the exporter was down": (

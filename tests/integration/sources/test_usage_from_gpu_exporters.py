@@ -5,7 +5,6 @@ import json
 import pytest
 
 from gpu_ledger.analysis.cluster.step import ClusterReport, analyse_cluster
-from gpu_ledger.demo import objects
 from gpu_ledger.demo.objects import NVIDIA
 from gpu_ledger.metrics.collect import cluster_samples
 from gpu_ledger.model.states import Durations
@@ -17,7 +16,7 @@ from tests.rig.exporter import Metrics, ask, run
 from tests.rig.exporters import SCHEMES, Card, fields, gpu_series, write_clusters
 from tests.rig.monitoring import LONG_PAST, Prometheus
 from tests.rig.programs import Programs
-from tests.rig.simulation import HOUR, MINUTE, NOW, RESOURCES, cluster_of, holder, waiter
+from tests.rig.simulation import HOUR, MINUTE, NOW, RESOURCES, cluster_of, holder, live_node, waiter
 
 pytestmark = pytest.mark.usefixtures("monitoring_programs")
 
@@ -77,8 +76,14 @@ CASES = {
     "a spike of power": (once(20 * MINUTE, fields(watts=70)), ONE, ("idle_loaded", "", 19)),
     "memory moved": (once(20 * MINUTE, fields(mib=4100)), ONE, ("idle_loaded", "", 18)),
     "memory moves": (lambda age: card(fields(mib=4000 + age)), ONE, ("unknown", "memory_changed", None)),
-    "a gap": (lambda age: None if 20 * MINUTE < age < 22 * MINUTE else card(), ONE, ("idle_loaded", "", 19)),
-    "failed scrapes": (lambda age: [] if 20 * MINUTE < age < 21 * MINUTE else card(), ONE, ("idle_loaded", "", 19)),
+    "a short gap": (lambda age: None if 20 * MINUTE < age < 22 * MINUTE else card(), ONE, ("idle_loaded", "", 175)),
+    "a long gap": (lambda age: None if 20 * MINUTE < age < 27 * MINUTE else card(), ONE, ("idle_loaded", "", 19)),
+    "failed scrapes": (lambda age: [] if 20 * MINUTE < age < 21 * MINUTE else card(), ONE, ("idle_loaded", "", 176)),
+    "memory moved in a short gap": (
+        lambda age: None if 20 * MINUTE < age < 23 * MINUTE else card(fields(mib=4000 + (age > 21 * MINUTE))),
+        ONE,
+        ("idle_loaded", "", 18),
+    ),
     "a late store": (lambda age: card() if age > 70 else None, ONE, ("idle_loaded", "", 176)),
     "a late store, busy": (lambda age: card(BUSY) if age > 70 else None, ONE, ("active", "", None)),
     "an earlier holder": (
@@ -95,7 +100,8 @@ CASES = {
         IDLE_ALL_ALONG,
     ),
     "sliced and quiet": (lambda _: card(), SLICED, IDLE_ALL_ALONG),
-    "sliced and busy": (lambda _: card(BUSY), SLICED, ("unknown", "unattributed_work", None)),
+    "sliced and busy": (lambda _: card(BUSY), {f"{NVIDIA}.shared": 4}, ("unknown", "unattributed_work", None)),
+    "busy, and the free cards are not exported": (lambda _: card(BUSY), {NVIDIA: 4}, ("active", "", None)),
     "sliced, another pod is named": (lambda _: card(pod="ml/other"), SLICED, ("unknown", "no_holder_label", None)),
     "sliced, 0 for an unmatched pod": (
         lambda _: card(fields(mib=0), vgpu="0") + card(BUSY, None),
@@ -133,6 +139,8 @@ def agent(pod, state, node, instance):
 
 
 OTHERS = {
+    "worked earlier": once(170 * MINUTE, BUSY),
+    "two bursts": lambda age: card(BUSY if age // 30 in (40, 340) else QUIET),
     "spinning": lambda _: card(fields(1, PROF_SM_ACTIVE=0.06, PROF_PIPE_TENSOR_ACTIVE=0, PROF_DRAM_ACTIVE=0.01)),
     "dead": lambda age: card() if age > 200 else None,
     "no UUID": lambda _: card(UUID=""),
@@ -171,12 +179,6 @@ def url(tmp_path_factory):
         yield prometheus.url
 
 
-def node(name, resources):
-    host = objects.node(name, resources)
-    host["status"]["conditions"][0]["lastHeartbeatTime"] = objects.timestamp(NOW)
-    return host
-
-
 def store(url, case):
     return Store(Client(url, None, None, None, None, 20), [("cluster", case)])
 
@@ -187,7 +189,7 @@ def the_holder(report):
 
 
 def step(url, case, items, last=None, exporters=None, at=NOW):
-    usage = read_usage(store(url, case), at, exporters or ExporterUsage(60), HOUR)
+    usage = read_usage(store(url, case), at, exporters or ExporterUsage(Durations()), HOUR)
     return analyse_cluster(last or ClusterReport(), cluster_of(items), RESOURCES, at, 60, Durations(), usage=usage)
 
 
@@ -200,7 +202,7 @@ def command(url, case, items, *flags, how=ask):
 @pytest.mark.parametrize("case", CASES)
 def test_a_holder_is_idle_only_while_every_signal_is_quiet(url, case):
     _, resources, (state, reason, minutes) = CASES[case]
-    items = [node("a", resources), holder(gpus=0, requests=dict.fromkeys(resources, 1)), holder("other", gpus=0)]
+    items = [live_node("a", resources), holder(gpus=0, requests=dict.fromkeys(resources, 1)), holder("other", gpus=0)]
 
     [part] = the_holder(step(url, case, items)).parts
 
@@ -209,30 +211,32 @@ def test_a_holder_is_idle_only_while_every_signal_is_quiet(url, case):
 
 
 def test_explain_names_an_idle_holder_and_says_which_source_spoke(url):
-    items = [node("a", ONE), holder(), waiter()]
+    items = [live_node("a", ONE), holder(), waiter()]
 
-    text = " ".join(command(url, "quiet, exported", items, "explain", how=run).stdout.split())
+    text = " ".join(command(url, "worked earlier", items, "explain", how=run).stdout.split())
 
     assert "kubectl -n ml delete pod/app" in text
-    assert "Usage on a comes from dcgm-exporter's samples, which can miss short bursts of work." in text
+    assert "Usage on a comes from dcgm-exporter's series in Prometheus." in text
 
 
 def test_idle_time_begins_when_this_pod_did_though_an_earlier_one_had_its_name(url):
-    items = [node("a", ONE), holder(since=NOW - 40 * MINUTE), waiter()]
+    items = [live_node("a", ONE), holder(since=NOW - 40 * MINUTE), waiter()]
 
-    [answer] = command(url, "quiet, exported", items, "explain")["waiting"]
+    [answer] = command(url, "worked earlier", items, "explain")["waiting"]
 
     assert (answer["holders"][0]["state_seconds"], answer["reclaim"]) == (40 * MINUTE, [])
 
 
 def test_one_idle_card_of_two_does_not_make_a_pod_reclaimable(url):
-    [answer] = command(url, "quiet, exported", [node("a", {NVIDIA: 2}), holder(gpus=2), waiter()], "explain")["waiting"]
+    [answer] = command(url, "quiet, exported", [live_node("a", {NVIDIA: 2}), holder(gpus=2), waiter()], "explain")[
+        "waiting"
+    ]
 
     assert (answer["holders"][0]["state"], answer["reclaim"]) == ("unknown", [])
 
 
 def test_an_agent_speaks_for_its_node_and_the_exporter_for_the_others(url):
-    items = [node("a", ONE), node("b", ONE), holder(), holder("other", on="b")]
+    items = [live_node("a", ONE), live_node("b", ONE), holder(), holder("other", on="b")]
 
     nodes = command(url, "with an agent", items, "status")["nodes"]
 
@@ -247,7 +251,7 @@ def test_an_agent_speaks_for_its_node_and_the_exporter_for_the_others(url):
 
 
 def test_the_cluster_roles_own_series_are_never_read_back(url):
-    assert the_holder(step(url, "our own copy", [node("a", ONE), holder()])).state == "active"
+    assert the_holder(step(url, "our own copy", [live_node("a", ONE), holder()])).state == "active"
 
 
 @pytest.mark.parametrize(
@@ -261,16 +265,16 @@ def test_the_cluster_roles_own_series_are_never_read_back(url):
     ],
 )
 def test_it_says_what_it_found_and_what_it_needs(url, case, words):
-    status = command(url, case, [node("a", ONE), holder()], "status")
+    status = command(url, case, [live_node("a", ONE), holder()], "status")
 
     assert words in " ".join(status["limits"])
     assert [row["state"] for row in status["nodes"][0]["gpus"]] == ["unknown"]
 
 
 def test_the_cluster_role_keeps_the_ledger_and_reads_only_the_latest_samples_again(url, monkeypatch):
-    host = node("a", {NVIDIA: 4})
+    host = live_node("a", {NVIDIA: 4})
     host["status"]["allocatable"][NVIDIA] = "3"
-    items, exporters = [host, holder(), holder("other")], ExporterUsage(60)
+    items, exporters = [host, holder(), holder("other")], ExporterUsage(Durations())
     first = step(url, "four cards", items, None, exporters, NOW - 60)
     monkeypatch.setattr(Client, "query_range", lambda *_: pytest.fail("the whole past was read again"))
 
@@ -285,16 +289,16 @@ def test_the_cluster_role_keeps_the_ledger_and_reads_only_the_latest_samples_aga
 
 
 def test_the_cluster_role_exports_the_activity_of_a_holder_without_an_agent(url):
-    metrics = Metrics.of(cluster_samples(step(url, "spinning", [node("a", ONE), holder()])))
+    metrics = Metrics.of(cluster_samples(step(url, "spinning", [live_node("a", ONE), holder()])))
 
     assert [metrics.value(f"pod_{part}_activity_ratio") for part in ("sm", "tensor", "memory")] == [0.06, 0, 0.01]
     assert (metrics.value("pod_low_activity"), metrics.states("app")) == (1, ["active"])
 
 
 def test_work_between_two_readings_ends_the_remembered_idle_time(url):
-    items, exporters = [node("a", ONE), holder()], ExporterUsage(60)
-    before = the_holder(step(url, "one burst", items, None, exporters, NOW - 40 * MINUTE))
+    items, exporters = [live_node("a", ONE), holder()], ExporterUsage(Durations())
+    before = the_holder(step(url, "two bursts", items, None, exporters, NOW - 40 * MINUTE))
 
-    after = the_holder(step(url, "one burst", items, None, exporters))
+    after = the_holder(step(url, "two bursts", items, None, exporters))
 
     assert (before.reclaimable, after.reclaimable, after.summary.seconds // 60) == (True, False, 19)

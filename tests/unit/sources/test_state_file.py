@@ -1,6 +1,7 @@
 import pytest
 
 from gpu_ledger.analysis.node.idle import ClockKey, IdleClock
+from gpu_ledger.model.evidence import CONTINUOUS, NOT_REPORTED, BlindSpot, Evidence
 from gpu_ledger.sources.state_file import StateFile
 
 KEY = ClockKey("uid", "main", "GPU-0")
@@ -17,7 +18,20 @@ def path(tmp_path):
 def test_version_1_opens_and_the_time_away_is_blind(path):
     path.write_text(VERSION_1)
 
-    assert StateFile(path).load(1020) == {KEY: IdleClock(90, blind_for=20)}
+    assert StateFile(path).load(1020) == {KEY: IdleClock(90, blind_for=20, evidence=NOT_REPORTED)}
+
+
+@pytest.mark.parametrize("evidence", [CONTINUOUS, Evidence(BlindSpot.SHARED_GPU, 30), NOT_REPORTED])
+def test_a_restart_keeps_the_evidence(path, evidence):
+    StateFile(path).update({KEY: IdleClock(90, evidence=evidence)}, 1000)
+
+    assert StateFile(path).load(1000)[KEY].evidence == evidence
+
+
+def test_a_blind_spot_that_a_later_version_wrote_is_not_continuous_evidence(path):
+    path.write_text(VERSION_1.replace("1000}", '1000,"blind_spot":"new","seconds_since_blind_spot":80}'))
+
+    assert StateFile(path).load(1000)[KEY].evidence == NOT_REPORTED
 
 
 def test_a_clock_that_ends_is_taken_off_the_disk_at_once(path):

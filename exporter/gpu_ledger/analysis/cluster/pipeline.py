@@ -98,7 +98,7 @@ class ClusterAnalysis:
         """`limits` are sentences about what the sources could not read."""
         analysis = copy.copy(self)
         if usage and usage.sampled:
-            usage = with_samples(usage, usage.sampled, self.cluster, self.now)
+            usage = with_samples(usage, usage.sampled, self.cluster, self.now, self.durations)
         analysis.usage, analysis._limits = usage, limits
         for name in ("holder", "holders", "wasters", "quota_uses", "candidates", "planning"):
             vars(analysis).pop(name, None)
@@ -162,7 +162,8 @@ class ClusterAnalysis:
     @cached_property
     def holder(self) -> Callable[[Pod], Holder]:
         """Assesses a bound GPU pod once. A step needs only a few of them."""
-        return _once_for_each_pod(partial(assess_holder, usage=self.usage, now=self.now, durations=self.durations))
+        assess = partial(assess_holder, usage=self.usage, owners=self.owners, now=self.now, durations=self.durations)
+        return _once_for_each_pod(assess)
 
     @cached_property
     def wasters(self) -> Sequence[Holder]:
@@ -260,7 +261,7 @@ def _about(usage: Usage) -> Iterator[str]:
     yield from usage.notes
     for exporter in sorted({sampled.exporter for sampled in usage.sampled_nodes.values()}):
         nodes = sorted(node for node, sampled in usage.sampled_nodes.items() if sampled.exporter == exporter)
-        yield f"Usage on {words.listing(nodes)} comes from {exporter}'s samples, which can miss short bursts of work."
+        yield f"Usage on {words.listing(nodes)} comes from {exporter}'s series in Prometheus."
 
 
 def _once_for_each_pod(assess: Callable[[Pod], Holder]) -> Callable[[Pod], Holder]:

@@ -1,14 +1,14 @@
 """What each workload held and what it used, from the history of its pods."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean, median
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from gpu_ledger.analysis.history.report import HOUR
-from gpu_ledger.analysis.scheduling.bitsets import lowest, span, union
+from gpu_ledger.analysis.scheduling.bitsets import at_once, lowest, span, union
 from gpu_ledger.model.gpu import Profile
 from gpu_ledger.model.gpu_sizes import GIB, mig_profiles
 from gpu_ledger.model.gpu_use import Fleet, GpuUse, PodUse, UseHistory
@@ -77,7 +77,7 @@ def needs_of(history: UseHistory) -> Iterator[Need]:
 
 
 def _pod(use: PodUse, listed: Steps) -> _Pod:
-    held, request = _at_once(gpu.held for gpu in use.gpus), use.request
+    held, request = at_once(gpu.held for gpu in use.gpus), use.request
     latest = held[0] & -held[0] if held else 0
     units = request.units or sum(1 for steps in held if steps & latest) or 1
     count = 1 if any(gpu.shared for gpu in use.gpus) else max(round(units), 1)
@@ -87,18 +87,8 @@ def _pod(use: PodUse, listed: Steps) -> _Pod:
     ran = known | (span(known) & ~listed & ~more)
     ran |= held[count - 1] & ~more & ~listed if len(held) >= count else 0
     gpus = [gpu for gpu in use.gpus if gpu.held & ran]
-    measured = _at_once(gpu.measured for gpu in gpus if gpu.memory and gpu.utilization)
+    measured = at_once(gpu.measured for gpu in gpus if gpu.memory and gpu.utilization)
     return _Pod(use, gpus, units, ran, measured[count - 1] & ran if len(measured) >= count else 0)
-
-
-def _at_once(sets: Iterable[Steps]) -> list[Steps]:
-    """The moments that are in at least one of the sets, in at least two, and so on."""
-    layers: list[Steps] = []
-    for steps in sets:
-        for depth, layer in enumerate(layers):
-            layers[depth], steps = layer | steps, layer & steps
-        layers += [steps] if steps else []
-    return layers
 
 
 def _need(key: tuple[str, str, Workload], pods: Sequence[_Pod], step: float, *, replaced: bool) -> Need:
@@ -126,7 +116,7 @@ def _need(key: tuple[str, str, Workload], pods: Sequence[_Pod], step: float, *, 
         coverage=sum(pod.measured.bit_count() for pod in pods) / sum(pod.ran.bit_count() for pod in pods),
         ended=min(lowest(pod.ran) for pod in pods) * step,
         replaced=replaced,
-        working=max(len(_at_once(g.held & pod.ran for g in pod.gpus if g.worked)) for pod in pods) if series else None,
+        working=max(len(at_once(g.held & pod.ran for g in pod.gpus if g.worked)) for pod in pods) if series else None,
         peak_memory=int(max(peaks)) if peaks else None,
         usual_memory=median(peaks or [0]),
         moved_memory=max(sum(_kept_memory(gpu) for gpu in pod.gpus if not gpu.worked) for pod in pods),
@@ -141,7 +131,7 @@ def _need(key: tuple[str, str, Workload], pods: Sequence[_Pod], step: float, *, 
 
 def _kept_memory(gpu: GpuUse) -> float:
     peak = max(gpu.memory.values(), default=0)
-    return 0 if peak <= _CONTEXT or _is_preallocated(gpu) else peak
+    return peak if peak > _CONTEXT else 0
 
 
 def _is_preallocated(gpu: GpuUse) -> bool:

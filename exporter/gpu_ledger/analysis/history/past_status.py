@@ -19,4 +19,5 @@ def by_past_status(request: PastRequest, young: Steps) -> Iterator[tuple[Assessm
     starting = (request.pending | request.unready & young) & left
     yield Assessment(State.STARTING), starting & young
     yield Assessment(State.STARTING, "overdue", wasting=True), starting & ~young
-    yield None, left & ~starting
+    yield Assessment(State.INIT_ONLY, wasting=True), left & ~starting & request.init_ended
+    yield None, left & ~starting & ~request.init_ended

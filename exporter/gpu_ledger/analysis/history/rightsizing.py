@@ -103,7 +103,7 @@ def _sizing(need: Need, fleet: Fleet, prices: Prices, margins: Margins) -> Sizin
 
 
 def _why_nothing_smaller(need: Need, gpu: GpuUse, fleet: Fleet, headroom: float) -> Verdict:
-    by_use_alone = replace(need, peak_memory=0, usual_memory=0, preallocated=False)
+    by_use_alone = replace(need, peak_memory=0, usual_memory=0, moved_memory=0, preallocated=False)
     if need.preallocated and any(_sizes(by_use_alone, gpu, fleet, headroom)):
         return Verdict.PREALLOCATED
     return Verdict.FITS if gpu.card_memory or mig_profiles(gpu.model, None, gpu.mig_profile) else Verdict.UNKNOWN_CARD

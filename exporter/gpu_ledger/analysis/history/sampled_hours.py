@@ -1,14 +1,15 @@
 """GPU-hours from the samples of a GPU exporter and kube-state-metrics, for the times that our counters do not cover."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from gpu_ledger.analysis.history.occupancy import Occupant, occupancy
 from gpu_ledger.analysis.history.past_status import by_past_status
 from gpu_ledger.analysis.samples.holds import Hold, held_steps, holds_on, seen_steps, work_without_a_holder
-from gpu_ledger.analysis.samples.places import Units, by_node, units_of
+from gpu_ledger.analysis.samples.places import by_node, other_node
+from gpu_ledger.analysis.samples.units import Units, past_supply, units_of
 from gpu_ledger.analysis.scheduling.bitsets import union
 from gpu_ledger.model.history import Amount, OwnCoverage, PastCapacity, PastObjects, PastRequest, Place
 from gpu_ledger.model.pods import Workload
@@ -24,6 +25,7 @@ class SampledHours:
     def __init__(self) -> None:
         self._last_gpus: dict[_Node, Sequence[SampledGpu]] = {}  # for a node whose exporter is down for a whole part
         self._nodes_of_cards: dict[tuple[str, str], str] = {}
+        self._shared: set[tuple[_Node, str, float]] = set()  # each with a resource and its capacity
 
     def amounts(
         self,
@@ -54,8 +56,23 @@ class SampledHours:
                     yield Amount("waited", _place_of(request, ""), waited)
                 continue
             cards = placed.get(key) or self._last_gpus.get(key, ())
-            node = _NodeHours(key, cards, capacities[key], counted & ~own.nodes.get(key, 0), without_role, seconds)
-            yield from node.amounts(requests[key], [hold for gpu in cards for hold in holds[gpu]], grace)
+            units = self._units(key, cards, capacities[key], requests[key])
+            without_agent = counted & ~own.nodes.get(key, 0)
+            node = _NodeHours(key, cards, capacities[key], units, without_agent, without_role, seconds)
+            its_holds = [hold for gpu in cards for hold in holds[gpu]]
+            yield from node.amounts(requests[key], its_holds, objects.finished, grace)
+
+    def _units(
+        self, node: _Node, gpus: Sequence[SampledGpu], capacities: Sequence[PastCapacity], requests: list[PastRequest]
+    ) -> dict[str, Units]:
+        """A node that has shown that it shares its GPUs goes on doing so until its capacity changes."""
+        supply, units = past_supply(capacities, requests), {}
+        for resource in {*supply.capacity, *(request.resource for request in requests)}:
+            key = node, resource, supply.capacity.get(resource, 0)
+            units[resource] = units_of(resource, supply, gpus, was_shared=key in self._shared)
+            if units[resource].shared:
+                self._shared.add(key)
+        return units
 
     def _place(
         self, gpus: Sequence[SampledGpu], objects: PastObjects, own: OwnCoverage
@@ -73,6 +90,7 @@ class SampledHours:
                 for claimant, signals in gpu.signals.items()
                 for request in bound.get((gpu.cluster, *claimant[:2]), ())
                 if 2 * (request.present & signals.seen).bit_count() > signals.seen.bit_count()
+                and not other_node(gpu, [request.node])
             ]
             return nodes or list(filter(None, [self._nodes_of_cards.get((gpu.cluster, gpu.card))]))
 
@@ -92,17 +110,24 @@ class _NodeHours:
         key: _Node,
         gpus: Sequence[SampledGpu],
         capacities: Sequence[PastCapacity],
+        units: Mapping[str, Units],
         counted: Steps,
         without_role: Steps,
         seconds: float,
     ) -> None:
         self._place = Place(*key, gpus[0].model if gpus else "")
-        self._gpus, self._capacities = gpus, capacities
+        self._gpus, self._capacities, self._units = gpus, capacities, units
         self._counted, self._without_role, self._seconds = counted, without_role, seconds
         self._listed = union(capacity.present for capacity in capacities)  # by kube-state-metrics
         self._occupants: list[Occupant] = []
 
-    def amounts(self, requests: Sequence[PastRequest], holds: Sequence[Hold], grace: int) -> Iterator[Amount]:
+    def amounts(
+        self,
+        requests: Sequence[PastRequest],
+        holds: Sequence[Hold],
+        finished: Mapping[tuple[str, str, str], Steps],
+        grace: int,
+    ) -> Iterator[Amount]:
         by_pod: defaultdict[tuple[str, str], list[Hold]] = defaultdict(list)
         for hold in holds:
             by_pod[hold.claimant.namespace, hold.claimant.pod].append(hold)
@@ -113,17 +138,14 @@ class _NodeHours:
         # What only a label shows: a pod with a DRA claim, or any pod while kube-state-metrics is not scraped.
         for pod, own in by_pod.items():
             known = self._listed | union(request.present for request in requested[pod]) if requested[pod] else 0
+            known |= finished.get((self._place.cluster, *pod), 0)
             workload = requested[pod][0].workload if requested[pod] else Workload("Pod", pod[1])
             for hold in own:
                 yield from self._labelled(hold, self._counted & ~known, workload, holds)
         yield from self._unheld()
 
-    def _units(self, resource: str) -> Units:
-        capacity = max((each.units for each in self._capacities if each.resource == resource), default=0)
-        return units_of(resource, capacity, self._gpus)
-
     def _requested(self, request: PastRequest, holds: Sequence[Hold], grace: int) -> Iterator[Amount]:
-        units = self._units(request.resource)
+        units = self._units[request.resource]
         holds = [
             hold
             for hold in holds
@@ -141,7 +163,7 @@ class _NodeHours:
         for status, steps in by_past_status(request, young=~(request.present >> grace)):
             left = request.units * (held & steps).bit_count()
             for hold in holds:
-                for used, moments in _by_use(hold, shared=units.shared, idle_too=status is None):
+                for used, moments in _by_use(hold, units, idle_too=status is None):
                     left -= (count := min((moments & held & steps).bit_count(), left))
                     yield from self._book(place, used, count, units.size, hold)
             rest = status or Assessment(State.UNKNOWN)
@@ -156,7 +178,7 @@ class _NodeHours:
         size, left = hold.gpu.share * held.bit_count() / together, held.bit_count()
         self._occupants.append(Occupant(place, hold.claimant.pod, size, held))
         yield Amount("reserved", place, (held & self._without_role).bit_count() * self._seconds)
-        for state, moments in _by_use(hold, shared=False, idle_too=True):
+        for state, moments in _by_use(hold, Units([hold.gpu], size), idle_too=True):
             left -= (count := (moments & held).bit_count())
             yield from self._book(place, state, count, size, hold)
         yield from self._book(place, State.UNKNOWN, left, size)
@@ -187,7 +209,7 @@ class _NodeHours:
         if not listed:
             return
         sizes = [
-            (each, self._units(each.resource).size * (each.present & listed).bit_count()) for each in self._capacities
+            (each, self._units[each.resource].size * (each.present & listed).bit_count()) for each in self._capacities
         ]
         advertised = sum(each.units * size for each, size in sizes)
         left = max(advertised - sum(each.gpus * (each.steps & listed).bit_count() for each in self._occupants), 0)
@@ -205,12 +227,15 @@ class _NodeHours:
         yield from occupancy(self._place, advertised / listed.bit_count(), watched, self._occupants, seconds)
 
 
-def _by_use(hold: Hold, *, shared: bool, idle_too: bool) -> Iterator[tuple[State, Steps]]:
-    if not shared:
+def _by_use(hold: Hold, units: Units, *, idle_too: bool) -> Iterator[tuple[State, Steps]]:
+    if not units.shared:
         yield State.ACTIVE, hold.active
-    if idle_too:
-        yield State.IDLE_EMPTY, hold.empty
-        yield State.IDLE_LOADED, hold.idle & ~hold.empty
+    if not idle_too:
+        return
+    for state, steps in ((State.IDLE_EMPTY, hold.empty), (State.IDLE_LOADED, hold.idle & ~hold.empty)):
+        if units.may_work_on_another_card(empty=state is State.IDLE_EMPTY):
+            steps &= ~hold.others_worked
+        yield state, steps
 
 
 def _place_of(request: PastRequest, model: str) -> Place:

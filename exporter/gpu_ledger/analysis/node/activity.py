@@ -6,7 +6,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpu_ledger.analysis.node.device_ids import Slot
-from gpu_ledger.analysis.node.work import ANYONE, RecentWork, Work, working_for, workload_processes
+from gpu_ledger.analysis.node.work import (
+    ANYONE,
+    RecentWork,
+    Work,
+    has_untraced_processes,
+    working_for,
+    workload_processes,
+)
+from gpu_ledger.model.evidence import BlindSpot
 from gpu_ledger.model.gpu import HOST, NO_PROFILE, Card, Process, Profile
 from gpu_ledger.model.states import IDLE, Assessment, State
 
@@ -93,10 +101,24 @@ def with_work_elsewhere(
     return use
 
 
+def blind_spot_of(slot: Slot, state: State, slots: Mapping[Slot, Card], work: RecentWork) -> BlindSpot | None:
+    """How the latest reading could have missed the work of a holder that is in an idle state."""
+    if own := slots[slot].blind_spot:
+        return own
+    if state is State.IDLE_LOADED and any(sign.slot == slot for sign in work):
+        return BlindSpot.SHARED_GPU  # the driver can attribute one process's work to another
+    anonymous = {sign.slot for sign in work if sign.owner is None}
+    if any(other != slot and other in slots and has_untraced_processes(slots[other]) for other in anonymous):
+        return BlindSpot.UNTRACED_PROCESSES
+    return None
+
+
 def _used_only_by(card: Card, holders: Collection[str]) -> bool:
     """Whether all processes and memory on the card are known to belong to these holders."""
-    if card.memory_used is None or any(process.owner not in holders for process in workload_processes(card)):
+    if any(process.owner not in holders for process in workload_processes(card)):
         return False
+    if card.memory_used is None:  # as on a GB10, which uses the host's memory
+        return card.all_listed
     return card.memory_used - sum(process.memory or 0 for process in card.processes) <= card.memory_floor
 
 

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from gpu_ledger.analysis.node.device_ids import Names, card_implied_by
 from gpu_ledger.analysis.pods.resources import VENDORS
+from gpu_ledger.model.evidence import BlindSpot
 from gpu_ledger.model.gpu import BusCard, Card, Hardware
-from gpu_ledger.model.gpu_models import QUIET_POWER
+from gpu_ledger.model.gpu_models import quiet_power
 from gpu_ledger.model.kubelet import Device
 
 
@@ -109,18 +110,19 @@ def _with_trusted_utilization(card: Card) -> Card:
 
 def _trusted(part: Card, card: Card) -> Card:
     """A card or partition whose activity is not measured is idle while it is empty. Otherwise it may be working."""
-    if part.utilization or (part.utilization == 0 and not (part.profiled and _may_be_stuck(card))):
+    if part.utilization:
         return part
     light = part.memory_used is not None and part.memory_used <= part.memory_floor
-    # A reading of zero needs only low memory use to confirm it. A missing reading also needs the full process list.
-    empty = light and (part.all_listed or part.utilization == 0) and all(p.handle_only for p in part.processes)
-    return replace(part, utilization=0) if empty else replace(part, utilization=None, unmeasured_work=True)
-
-
-def _may_be_stuck(card: Card) -> bool:
-    """A card's profiling counters can all stick at 0. Low power, or work in another instance, rules that out."""
-    quiet = card.power is not None and card.power <= QUIET_POWER * (card.power_limit or 0)
-    return not (quiet or any(part.utilization for part in card.partitions or ()))
+    empty = light and all(process.handle_only for process in part.processes)
+    if part.utilization is None:
+        if empty and part.all_listed:  # a process can still come and go between two readings
+            return replace(part, utilization=0, blind_spot=BlindSpot.POINT_SAMPLES)
+    # A card's profiling counters can all stick at 0. Work in another instance rules that out.
+    elif not part.profiled or empty or any(other.utilization for other in card.partitions or ()):
+        return part
+    elif card.power and card.power_limit and card.power <= quiet_power(card.power_limit):
+        return replace(part, blind_spot=part.blind_spot or BlindSpot.UNPROVEN_PROFILING)
+    return replace(part, utilization=None, unmeasured_work=True)
 
 
 def _names_only(card: Card) -> Card:

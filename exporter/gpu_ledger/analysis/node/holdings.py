@@ -6,16 +6,23 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpu_ledger.analysis.node.activity import Activity, activity_of, unknown_activity, with_work_elsewhere
+from gpu_ledger.analysis.node.activity import (
+    Activity,
+    activity_of,
+    blind_spot_of,
+    unknown_activity,
+    with_work_elsewhere,
+)
 from gpu_ledger.analysis.node.device_ids import Slot
 from gpu_ledger.analysis.node.inventory import Inventory, among
 from gpu_ledger.analysis.node.work import RecentWork
 from gpu_ledger.analysis.pods.resources import VENDORS, vendor_of
 from gpu_ledger.analysis.pods.status import by_status, done, units_by_container
+from gpu_ledger.model.evidence import BlindSpot
 from gpu_ledger.model.gpu import NO_PROFILE, Profile
 from gpu_ledger.model.node import NodeFacts
 from gpu_ledger.model.pods import NO_WORKLOAD, ContainerKind, Pod, Workload
-from gpu_ledger.model.states import Assessment, Durations, State
+from gpu_ledger.model.states import IDLE, Assessment, Durations, State
 
 _NOWHERE = Slot("")
 
@@ -48,6 +55,7 @@ class Holding(Struct, frozen=True):
     utilization: float | None
     memory: int | None
     profile: Profile
+    blind_spot: BlindSpot | None = None  # in an idle state
 
 
 def holders_by_slot(facts: NodeFacts, inventory: Inventory) -> dict[Slot, set[str]]:
@@ -104,7 +112,7 @@ def join(
 
         # The kubelet keeps an init container's devices for its pod, and never lists them.
         kept = container and container.kind is ContainerKind.INIT and (container.running or done(container))
-        share = listed.get(key)
+        share, idle = listed.get(key), assessment.state in IDLE
         yield Holding(
             key=key,
             uid=pod.uid if pod else "",
@@ -121,6 +129,7 @@ def join(
             profile=NO_PROFILE
             if assessment.state is State.UNKNOWN or _shares_counters(inventory, slot)
             else use.profile,
+            blind_spot=blind_spot_of(slot, assessment.state, inventory.slots, work) if idle else None,
         )
 
 

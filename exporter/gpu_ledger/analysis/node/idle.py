@@ -9,6 +9,7 @@ from gpu_ledger.analysis.node.activity import MAY_BE_WORKING
 from gpu_ledger.analysis.node.device_ids import Slot
 from gpu_ledger.analysis.node.holdings import Holding
 from gpu_ledger.analysis.node.work import ANYONE, RecentWork
+from gpu_ledger.model.evidence import CONTINUOUS, BlindSpot, Evidence
 from gpu_ledger.model.states import IDLE, State
 
 
@@ -21,6 +22,16 @@ class ClockKey(NamedTuple):
 class IdleClock(Struct, frozen=True):
     seconds: float
     blind_for: float | None = None  # seconds for which the holder's state has been unknown
+    evidence: Evidence = CONTINUOUS
+
+    def after(self, seconds: float, blind_spot: BlindSpot | None) -> "IdleClock":
+        """After more idle time, and an idle reading with that blind spot."""
+        evidence = self.evidence
+        if blind_spot:
+            evidence = Evidence(blind_spot)
+        elif evidence.blind_spot:
+            evidence = Evidence(evidence.blind_spot, evidence.seconds_since + seconds)
+        return IdleClock(self.seconds + seconds, evidence=evidence)
 
 
 IdleClocks = Mapping[ClockKey, IdleClock]
@@ -45,14 +56,15 @@ def advance_clocks(
     # Work that is traced to one holder makes that holder active, and does not affect the card's other holders.
     worked = {_place(sign.slot) for sign in work if sign.owner == ANYONE}
     suspects = {clock_key(holding) for holding in holdings if holding.assessment == MAY_BE_WORKING}
-    result = {key: IdleClock(0) for key, state in states.items() if state in IDLE}
+    blind_spots = {clock_key(holding): holding.blind_spot for holding in holdings}
+    result = {key: IdleClock(0).after(0, blind_spots[key]) for key, state in states.items() if state in IDLE}
     for key, clock in clocks.items():
         state = states.get(key, State.UNKNOWN)
         blind_for = (clock.blind_for or 0) + elapsed
         if state in IDLE and watched and clock.blind_for is None:
-            result[key] = IdleClock(clock.seconds + elapsed)
+            result[key] = clock.after(elapsed, blind_spots[key])
         elif state in IDLE and blind_for <= max_gap:
-            result[key] = IdleClock(clock.seconds)
+            result[key] = clock.after(0, blind_spots[key])
         elif state is State.UNKNOWN and blind_for <= max_gap and key.gpu not in worked and key not in suspects:
-            result[key] = IdleClock(clock.seconds, blind_for)
+            result[key] = IdleClock(clock.seconds, blind_for, clock.evidence)
     return result

@@ -8,7 +8,7 @@ from gpu_ledger.analysis.counters import LONGEST_WATCHED_STEP
 from gpu_ledger.analysis.node.claims import with_claims
 from gpu_ledger.analysis.node.device_ids import slots_of
 from gpu_ledger.analysis.node.holdings import Holding, holders_by_slot, join
-from gpu_ledger.analysis.node.idle import IdleClocks, advance_clocks, clock_key
+from gpu_ledger.analysis.node.idle import IdleClock, IdleClocks, advance_clocks, clock_key
 from gpu_ledger.analysis.node.inventory import Inventory, take_inventory
 from gpu_ledger.analysis.node.ledger import Ledger, advance_ledger
 from gpu_ledger.analysis.node.problems import node_problems
@@ -36,8 +36,8 @@ class NodeReport(Struct, frozen=True):
     def cards(self) -> list[Card]:
         return [card for card in self.inventory.cards.values() if card.uuid not in self.inventory.guessed]
 
-    def idle_seconds(self, holding: Holding) -> float:
-        return self.clocks[clock_key(holding)].seconds if holding.assessment.state in IDLE else 0
+    def idle_clock(self, holding: Holding) -> IdleClock | None:
+        return self.clocks[clock_key(holding)] if holding.assessment.state in IDLE else None
 
 
 def analyse_node(

@@ -45,9 +45,12 @@ def _work_on(slot: Slot, card: Card, holders: Collection[str]) -> Iterator[Work]
     if unexplained or card.utilization is None:
         guests = {process.owner for process in workload_processes(card)}.difference(holders, [None])
         yield from (Work(slot, owner, proven=False) for owner in guests)
-    untraced = not card.all_listed or any(process.owner is None for process in workload_processes(card))
-    if None in workers and untraced and not holders:
+    if None in workers and has_untraced_processes(card) and not holders:
         yield Work(slot, None, proven=False)
+
+
+def has_untraced_processes(card: Card) -> bool:
+    return not card.all_listed or any(process.owner is None for process in workload_processes(card))
 
 
 def working_for(card: Card) -> set[str | None]:

@@ -34,6 +34,10 @@ class OwnerIndex:
             owner = above
         return owner
 
+    def is_service(self, pod: Pod) -> bool:
+        """KubeRay's label shows a RayService even if the pod's RayCluster was not read."""
+        return owner_kind(self.owner(pod)).serves or pod.labels.get("ray.io/originated-from-crd") == "RayService"
+
     def key(self, pod: Pod) -> OwnerKey:
         return pod.namespace, self.owner(pod)
 

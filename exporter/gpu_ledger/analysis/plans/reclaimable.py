@@ -6,10 +6,12 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from gpu_ledger.analysis.owners.index import OwnerIndex
 from gpu_ledger.analysis.owners.kinds import KNATIVE_REVISION
 from gpu_ledger.analysis.owners.workloads import workload_kind
 from gpu_ledger.analysis.pods.status import by_status, units_by_container
 from gpu_ledger.analysis.scheduling.waits import age
+from gpu_ledger.model.evidence import Evidence, Grade, allows_removal
 from gpu_ledger.model.gpu import NO_PROFILE, Profile
 from gpu_ledger.model.pods import Container, Pod
 from gpu_ledger.model.states import IDLE, Assessment, Durations, State
@@ -39,6 +41,7 @@ class Protection(StrEnum):
     SHARED_CLAIM = "shared_claim"
     RESERVATION = "reservation_pod"
     WORKING_ELSEWHERE = "working_elsewhere"
+    WEAK_EVIDENCE = "weak_evidence"
     OWN_WORKLOAD = "own_workload"
     OTHER_PODS = "other_pods"
     PRIORITY = "priority"
@@ -60,6 +63,7 @@ class HeldUnits(Struct, frozen=True):
     device: str = ""
     gpus: float | None = None
     profile: Profile = NO_PROFILE
+    evidence: Evidence | None = None  # in an idle state
 
     @property
     def rank(self) -> tuple[bool, int, float]:
@@ -74,6 +78,15 @@ class Holder(Struct, frozen=True):
     protection: Protection | None  # that applies whoever waits
     allowance: float
     held_seconds: float | None
+    idle_enough: float  # the idle time that makes it a waster: its allowance, or the default if it has opted out
+
+    @property
+    def evidence(self) -> Evidence | None:
+        return _weakest_evidence(self.parts, self.idle_enough)
+
+    def grade(self, evidence: Evidence | None) -> Grade | None:
+        """For as much idle time as a plan needs."""
+        return evidence.grade(self.idle_enough) if evidence else None
 
     @property
     def reclaimable(self) -> bool:
@@ -105,7 +118,7 @@ class Holder(Struct, frozen=True):
         return not self.reclaimable, busy, not unused, state, -unused, seconds, self.pod.namespace, self.pod.name
 
 
-def assess_holder(pod: Pod, usage: Usage | None, now: float, durations: Durations) -> Holder:
+def assess_holder(pod: Pod, usage: Usage | None, owners: OwnerIndex, now: float, durations: Durations) -> Holder:
     reported = usage.samples.get((pod.namespace, pod.name, pod.node), ()) if usage else ()
     samples = [sample for sample in reported if _is_of(sample, pod)]
     parts = tuple(part for name in sorted(pod.gpus) for part in _held_units(pod, name, samples, usage, now, durations))
@@ -116,8 +129,16 @@ def assess_holder(pod: Pod, usage: Usage | None, now: float, durations: Duration
         for part in parts
     )
     protection = _protection(pod, parts, usage, allowance) if wastes_all else None
+    if wastes_all and not protection and (evidence := _weakest_evidence(parts, long_enough)):
+        allowed = allows_removal(evidence.grade(long_enough), service=owners.is_service(pod))
+        protection = None if allowed else Protection.WEAK_EVIDENCE
     summary = max(parts, key=lambda part: part.rank)
-    return Holder(pod, parts, summary, wastes_all, protection, allowance, age(pod.since, now))
+    return Holder(pod, parts, summary, wastes_all, protection, allowance, age(pod.since, now), long_enough)
+
+
+def _weakest_evidence(parts: Sequence[HeldUnits], seconds: float) -> Evidence | None:
+    evidence = (part.evidence for part in parts if part.evidence)
+    return max(evidence, key=lambda each: list(Grade).index(each.grade(seconds)), default=None)
 
 
 def plain_state(pod: Pod, usage: Usage | None) -> State | None:
@@ -193,7 +214,8 @@ def _held_units(
                     (from_status, seconds) if from_status and sample.state is not State.ACTIVE else _by_use(sample)
                 )
                 figures = sample.gpu, sample.utilization, sample.memory, sample.device, sample.gpus, sample.profile
-                yield HeldUnits(container.name, resource, sample.units, assessment, lasted, *figures)
+                evidence = sample.evidence if assessment.state in IDLE else None
+                yield HeldUnits(container.name, resource, sample.units, assessment, lasted, *figures, evidence)
                 units -= sample.units
         if units > _ROUNDING:
             yield HeldUnits(container.name, resource, units, from_status or unknown, seconds)

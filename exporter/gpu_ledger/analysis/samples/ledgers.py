@@ -9,11 +9,12 @@ from gpu_ledger.analysis.cluster.node_cache import CachedNode
 from gpu_ledger.analysis.counters import LONGEST_WATCHED_STEP
 from gpu_ledger.analysis.node.device_ids import Slot
 from gpu_ledger.analysis.node.holdings import Holding, HoldingKey
+from gpu_ledger.analysis.node.idle import IdleClock
 from gpu_ledger.analysis.node.ledger import Ledger, advance_ledger
 from gpu_ledger.analysis.node.shares import Share
 from gpu_ledger.analysis.plans.reclaimable import HeldUnits
 from gpu_ledger.model.pods import Pod
-from gpu_ledger.model.states import IDLE, Assessment, State
+from gpu_ledger.model.states import Assessment, State
 from gpu_ledger.model.usage import CardUsage, SampledNode
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ _ROUNDING = 1e-9
 class SampledReport(Struct, frozen=True):
     source: SampledNode
     cards: Sequence[CardUsage]
-    holdings: Sequence[tuple[Holding, float]]  # each with its idle time
+    holdings: Sequence[tuple[Holding, IdleClock | None]]
     ledger: Ledger
 
 
@@ -52,7 +53,7 @@ def advance_sampled_nodes(
     return reports
 
 
-def _holding(pod: Pod, part: HeldUnits) -> tuple[Holding, float]:
+def _holding(pod: Pod, part: HeldUnits) -> tuple[Holding, IdleClock | None]:
     holding = Holding(
         key=HoldingKey(*pod.key, part.container, part.resource, Slot(part.gpu, part.device)),
         uid=pod.uid,
@@ -68,14 +69,16 @@ def _holding(pod: Pod, part: HeldUnits) -> tuple[Holding, float]:
         memory=part.memory,
         profile=part.profile,
     )
-    return holding, (part.seconds or 0) if part.assessment.state in IDLE else 0
+    return holding, IdleClock(part.seconds or 0, evidence=part.evidence) if part.evidence else None
 
 
 def _shares(
     holdings: Sequence[Holding], cards: Sequence[CardUsage], cached: CachedNode, source: SampledNode
 ) -> Iterator[Share]:
-    """Their `gpus` add up to the number of cards that the exporter reports."""
-    models, left = {card.uuid: card.model for card in cards}, float(len(cards))
+    """Their `gpus` add up to the node's cards, of which the exporter may report only some."""
+    models = {card.uuid: card.model for card in cards}
+    advertised = sum(each.capacity * source.unit_sizes.get(each.resource, 0) for each in cached.resources)
+    left = max(float(len(cards)), advertised)
     for holding in holdings:
         gpus = min(holding.gpus or 0, left)
         left -= gpus

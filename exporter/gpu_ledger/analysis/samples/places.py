@@ -1,20 +1,13 @@
-"""Which node each sampled GPU is on, and how much of a card one unit of a resource is there."""
+"""Which node each sampled GPU is on."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable
 
-from gpu_ledger.analysis.pods.resources import vendor_of
-from gpu_ledger.model.gpu_models import mig_slices, profile_slices
 from gpu_ledger.model.samples import SampledGpu
 
-
-class Units(NamedTuple):
-    """A node's units of one resource."""
-
-    gpus: Sequence[SampledGpu]  # that they are on
-    size: float  # of one unit, in cards
-    shared: bool
+# A container's ID, or an address. An exporter that is not told its node's name reports its own host name.
+_NOT_A_NODE = re.compile(r"localhost(\..*)?|[0-9a-f]{6,}|[0-9.]+")
 
 
 def by_node(
@@ -41,24 +34,14 @@ def by_node(
     return dict(placed)
 
 
-def units_of(resource: str, capacity: float, gpus: Sequence[SampledGpu]) -> Units:
-    """`gpus` are all those of the node."""
-    own = [gpu for gpu in gpus if gpu.vendor == vendor_of(resource)]
-    if slices := profile_slices(resource):
-        profile = _plain(resource.partition("mig-")[2].removesuffix(".shared"))
-        chosen = [gpu for gpu in own if _plain(gpu.profile) == profile]
-        if not chosen:
-            return Units((), slices / mig_slices(own[0].model if own else ""), shared=False)
-    elif resource.startswith("mig."):  # DRA's class for any MIG instance
-        chosen = [gpu for gpu in own if gpu.part]
-    else:  # MIG's single strategy advertises the instances as whole GPUs
-        chosen = [gpu for gpu in own if not gpu.part] or own
-    if not chosen:
-        return Units((), 1, shared=False)
-    # One card too few is a lost card, and not sharing.
-    replicas = round(capacity / len(chosen)) if capacity >= 2 * len(chosen) else 1
-    return Units(chosen, sum(gpu.share for gpu in chosen) / len(chosen) / replicas, shared=replicas > 1)
+def other_node(gpu: SampledGpu, names: Collection[str]) -> str:
+    """The node that the GPU's labels name, if that is not the node with these names."""
+    if any(_is_same_host(label, name) for label in gpu.node_names for name in names):
+        return ""
+    return next((label for label in gpu.node_names if not _NOT_A_NODE.fullmatch(label)), "")
 
 
-def _plain(profile: str) -> str:
-    return "".join(filter(str.isalnum, profile))
+def _is_same_host(one: str, other: str) -> bool:
+    """Either may lack its domain."""
+    shorter, longer = sorted((one.lower(), other.lower()), key=len)
+    return longer == shorter or longer.startswith(f"{shorter}.")

@@ -43,6 +43,17 @@ def in_several(sets: Iterable[Bits]) -> Bits:
     return several
 
 
+def at_once(sets: Iterable[Bits]) -> list[Bits]:
+    """The positions that are in at least one of the sets, in at least two, and so on."""
+    layers: list[Bits] = []
+    for bits in sets:
+        for depth, layer in enumerate(layers):
+            layers[depth], bits = layer | bits, layer & bits
+        if bits:
+            layers.append(bits)
+    return layers
+
+
 def where(flags: Iterable[object]) -> Bits:
     return int("".join("1" if flag else "0" for flag in flags)[::-1] or "0", 2)
 

@@ -55,7 +55,7 @@ def _start_from_dumps(settings: Settings, stack: ExitStack) -> ClusterRole:
 
 
 def _prometheus(settings: Settings, stack: ExitStack, at: float | None) -> PrometheusPoller | None:
-    exporters = ExporterUsage(settings.durations.active_window)
+    exporters = ExporterUsage(settings.durations)
 
     def query() -> Usage:
         store = settings.prometheus.store(_PROMETHEUS_TIMEOUT)  # each time, since a token file can change

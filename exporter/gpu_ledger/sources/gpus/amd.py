@@ -6,14 +6,14 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpu_ledger.model.gpu import MEMORY_FLOOR, BusCard, Card, Process
+from gpu_ledger.model.evidence import BlindSpot
+from gpu_ledger.model.gpu import AMD_MEMORY_FLOOR, MEMORY_FLOOR, BusCard, Card, Process
 from gpu_ledger.model.node import NodeHints
 from gpu_ledger.sources.gpus import kfd, sysfs
 from gpu_ledger.sources.gpus.drm import Activity, Clients
 from gpu_ledger.sources.gpus.vendor import Reading
 from gpu_ledger.sources.procfs import Procfs
 
-_HOUSEKEEPING = 512 * 2**20  # firmware, page tables and the console
 _NO_TOPOLOGY = (
     "a GPU is partitioned, and /sys/class/kfd/kfd/topology cannot be read. The kernel shows it only to processes that "
     "may open the GPU's devices. Run the agent as a privileged container."
@@ -151,9 +151,10 @@ class Amd:
             unmeasured_work=copying
             or any(part.unmeasured_work for part in parts)
             or (sensors.sleep.woke and sensors.sleep.was_asleep),
+            blind_spot=BlindSpot.POINT_SAMPLES if computing else None,  # ROCm's work shows only in the sensor
             memory_used=sysfs.number(folder / "mem_info_vram_used"),
             memory_total=sysfs.number(folder / "mem_info_vram_total"),
-            memory_floor=_HOUSEKEEPING,
+            memory_floor=AMD_MEMORY_FLOOR,
             power=None if sensors.sleep.asleep else sensors.power,
             processes=processes,
             all_listed=listed,
@@ -172,6 +173,7 @@ def _partition(part: _Part, activity: Activity, card: Card, count: int) -> Card:
         aliases=part.nodes,
         utilization=_work(activity) or (0 if card.utilization == 0 else None),
         unmeasured_work=activity.unmeasured_work or (card.unmeasured_work and bool(activity.processes)),
+        blind_spot=card.blind_spot if activity.processes else None,
         memory_used=activity.memory,
         processes=tuple(activity.processes.values()),
         all_listed=card.all_listed,

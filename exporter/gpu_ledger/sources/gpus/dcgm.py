@@ -12,13 +12,13 @@ from gpu_ledger.model.gpu_models import mig_slices, profile_slices, usual_power_
 from gpu_ledger.model.node import NodeHints
 from gpu_ledger.sources import http_client
 from gpu_ledger.sources.gpus import dcgm_fields as fields
+from gpu_ledger.sources.gpus.dcgm_history import DcgmHistory
 from gpu_ledger.sources.gpus.vendor import Reading
 from gpu_ledger.sources.nvml.noise import above_noise
 
 MAX_MIB = 32
 _KEPT = 5  # seconds. By default, dcgm-exporter refreshes its figures every 30.
-_UNITS = {name: unit for field in fields.ALL for name, unit in field.items()}
-_BLANK = 0x7FFFFFF0  # DCGM's codes for a missing value start here
+_FIELDS = {name: field for field in fields.ALL for name in field.units}
 _ADVICE = (
     "Give --dcgm-url the address of this node's own dcgm-exporter. The GPU Operator's Service reaches any node, "
     "unless its internalTrafficPolicy is Local."
@@ -32,7 +32,7 @@ class _Entity:
         self.containers: set[tuple[str, str, str]] = set()  # each with its namespace and pod
 
     def get(self, field: fields.Field) -> float | None:
-        return max((self.values[name] for name in field if name in self.values), default=None)
+        return max((self.values[name] for name in field.among(self.values)), default=None)
 
 
 _Entities = Mapping[str, Mapping[str, _Entity]]
@@ -45,6 +45,7 @@ class Dcgm:
         self._url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/') or '/metrics'}"
         self._direct = parts.hostname in (*http_client.LOOPBACK, node_address)
         self._timeout = timeout
+        self._history = DcgmHistory()
         self._last: tuple[float, Reading] | None = None
 
     def read(self, _: Sequence[BusCard], hints: NodeHints) -> Reading:
@@ -64,7 +65,12 @@ class Dcgm:
             return self._refused("has no DCGM series about a GPU")
         if problem := self._why_not_this_nodes(entities, hints):
             return self._refused(problem)
-        return Reading(tuple(_card(uuid, card_entities) for uuid, card_entities in entities.items()))
+        return Reading(tuple(self._judged(uuid, card_entities) for uuid, card_entities in entities.items()))
+
+    def _judged(self, uuid: str, entities: Mapping[str, _Entity]) -> Card:
+        some = next(iter(entities.values()))
+        card, joules = _card(uuid, entities), some.get(fields.ENERGY)
+        return self._history.judged(card, joules, time.monotonic(), reads_zero=_reads_zero(some))
 
     def _refused(self, problem: str) -> Reading:
         return Reading(problem=f"{self._url} {problem}. {_ADVICE}")
@@ -93,19 +99,22 @@ def parse(text: str) -> _Entities:
 
 
 def _samples(text: str) -> Iterator[tuple[str, Mapping[str, str], float]]:
-    wanted = [line for line in text.splitlines() if line.partition("{")[0] in _UNITS]
+    wanted = [line for line in text.splitlines() if line.partition("{")[0] in _FIELDS]
     try:
         families = list(text_string_to_metric_families("\n".join(wanted) + "\n"))
     except (LookupError, ArithmeticError):  # the library raises these too, as for a label with no name
         raise ValueError("the text is not in Prometheus's format") from None
     for family in families:
         for sample in family.samples:
-            if sample.labels.get("UUID") and sample.value >= 0 and not _is_blank(sample.name, sample.value):
-                yield sample.name, sample.labels, round(sample.value * _UNITS[sample.name], 9)
+            field = _FIELDS.get(sample.name)
+            if field and sample.labels.get("UUID") and 0 <= sample.value <= field.highest(sample.name):
+                yield sample.name, sample.labels, round(sample.value * field.units[sample.name], 9)
 
 
-def _is_blank(name: str, value: float) -> bool:
-    return value >= _BLANK * (2**10 if name.endswith("_BYTES") else 1)
+def _reads_zero(entity: _Entity) -> bool:
+    """A live card draws power, and has memory. Some report only one of the two."""
+    watts, free = entity.get(fields.POWER), entity.get(fields.FREE)
+    return 0 in (watts, free) and not (watts or free or entity.get(fields.USED))
 
 
 def _card(uuid: str, entities: Mapping[str, _Entity]) -> Card:

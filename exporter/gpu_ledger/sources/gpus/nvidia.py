@@ -61,4 +61,10 @@ def _with_activity(card: Card, second: Card | None) -> Card:
         card = replace(card, profile=second.profile)
     if second is None or card.utilization is not None:
         return card
-    return replace(card, utilization=second.utilization, profiled=second.profiled)
+    return replace(
+        card,
+        utilization=second.utilization,
+        profiled=second.profiled,
+        blind_spot=second.blind_spot,
+        unmeasured_work=second.unmeasured_work,
+    )

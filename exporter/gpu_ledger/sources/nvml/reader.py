@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import pynvml
 from msgspec.structs import replace
 
+from gpu_ledger.model.evidence import BlindSpot
 from gpu_ledger.model.gpu import MEMORY_FLOOR, Card, Process, Profile
 from gpu_ledger.sources.nvml import mig
 from gpu_ledger.sources.nvml.calls import Handle, memory_of, optional, running
@@ -82,6 +83,7 @@ class Reader:
             card,
             utilization=load.utilization or faint or load.utilization,
             engines=load.engines,
+            blind_spot=None if load.buffered else BlindSpot.POINT_SAMPLES,
             profile=activity.profile,
             memory_floor=_DISPLAY_HOUSEKEEPING if display else MEMORY_FLOOR,
             processes=processes,

@@ -16,6 +16,7 @@ from gpu_ledger.errors import BAD_JSON, LedgerError, UsageError
 from gpu_ledger.sources import http_client
 
 LOOKBACK = 300  # Prometheus finds no sample that is older
+USUAL_CLUSTER_LABEL = "cluster"
 _MAX_RESPONSE_MIB = 512
 _ADVICE = {
     401: "Check --prometheus-token, --prometheus-basic-auth and --prometheus-tenant.",
@@ -91,8 +92,7 @@ def in_parts(first: int, last: int, most: int, read: Callable[[int, int], _Resul
             part = read(first, end)
         except QueryTooLargeError as error:
             if end - first == 1:
-                advice = "Raise the server's limit (--query.max-samples), or select less with --prometheus-label."
-                raise PrometheusError(f"{error} Splitting the query did not help. {advice}") from None
+                raise PrometheusError(f"{error} Splitting the query did not help.") from None
             most = (end - first + 1) // 2
         else:
             yield part
@@ -198,11 +198,32 @@ class Prometheus:
                 self.warnings[f"Prometheus answered with the warning {text!r}."] = None
 
 
+class Clusters(NamedTuple):
+    """How to tell a series' cluster."""
+
+    label: str = USUAL_CLUSTER_LABEL
+    on_gpus: bool = True  # False if a GPU exporter's label of that name means something else
+    aliases: Mapping[str, str] = {}  # for a value that only some of a cluster's series have
+    by_node: Mapping[tuple[str, str], str] = {}  # for a value that is in several clusters, and a node
+
+    def of(self, labels: Mapping[str, str]) -> str:
+        value = labels.get(self.label, "")
+        return self.aliases.get(value, value)
+
+    def of_gpu(self, labels: Mapping[str, str], node_names: Iterable[str]) -> str:
+        value = labels.get(self.label, "") if self.on_gpus else ""
+        for node in node_names:
+            if (value, node) in self.by_node:
+                return self.by_node[value, node]
+        return self.aliases.get(value, value)
+
+
 class Store(NamedTuple):
     """A Prometheus, with the labels that select a cluster in it."""
 
     prometheus: Prometheus
     labels: Sequence[tuple[str, str]]
+    clusters: Clusters = Clusters()
 
     def select(self, name: str, *matchers: str) -> str:
         return f"{name}{{{','.join(filter(None, (matchers_for(self.labels), *matchers)))}}}"
@@ -224,7 +245,8 @@ def _refusal(url: str, response: http_client.Response) -> PrometheusError:
     if response.status in _ADVICE:
         return PrometheusError(f"{refused} {_ADVICE[response.status]}")
     if _TOO_LARGE.search(message) and response.status != 429:
-        return QueryTooLargeError(refused)
+        advice = "Raise the server's limit (--query.max-samples), or select less with --prometheus-label."
+        return QueryTooLargeError(f"{refused} {advice}")
     return PrometheusError(refused)
 
 

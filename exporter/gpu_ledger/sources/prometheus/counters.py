@@ -10,8 +10,8 @@ from gpu_ledger.metrics import catalogue as m
 from gpu_ledger.metrics.scrapes import AGENT, LONGEST_PAUSE, MOST_UNSEEN, TARGET, agent_rank
 from gpu_ledger.model.history import NAMESPACE, NODE, WORKLOAD, Amount, Place
 from gpu_ledger.model.pods import Workload
-from gpu_ledger.sources.prometheus.client import LOOKBACK, Store, gauge, in_parts, matchers_for, number
-from gpu_ledger.sources.prometheus.sampler import Labels
+from gpu_ledger.sources.prometheus.client import LOOKBACK, Clusters, Store, gauge, in_parts, matchers_for, number
+from gpu_ledger.sources.prometheus.labels import Labels, own_label
 from gpu_ledger.sources.usage.series import label_values
 
 _MOST_POINTS = 2000
@@ -95,13 +95,14 @@ class Counters:
         series = self._series(m.GPU_SECONDS.name, self._end - self._start, f'{label}!=""')
         return bool(self._prometheus.query(f"count(last_over_time({series}))", self._end))
 
-    def namespace_labels(self, name: str, slices: int) -> Mapping[tuple[str, str], str]:
+    def namespace_labels(self, name: str, slices: int, clusters: Clusters) -> Mapping[tuple[str, str], str]:
         """The latest value of the label that is grouped by, for each cluster and namespace."""
         step = self._length(slices)
         series = self._series(name, step, f'{self._by}!=""')
-        rows = self._over_time(f"group by ({self._keys}) (last_over_time({series}))", step, 0, slices)
+        keys = ", ".join({clusters.label, "namespace", "exported_namespace", self._by})
+        rows = self._over_time(f"group by ({keys}) (last_over_time({series}))", step, 0, slices)
         latest = (labels for labels, _ in sorted(rows, key=lambda row: max(row[1], default=0)))
-        return {(labels.get("cluster", ""), labels.get("namespace", "")): labels.get(self._by, "") for labels in latest}
+        return {(clusters.of(labels), own_label(labels, "namespace")): labels.get(self._by, "") for labels in latest}
 
     def _agent_shares(self, length: float, end: float) -> str:
         """Where a node had two agents or two scrape jobs at once: the share of each one's increase that counts.

@@ -10,8 +10,9 @@ from gpu_ledger.analysis.pods.annotations import label_name
 from gpu_ledger.metrics import catalogue as m
 from gpu_ledger.model.history import BUILT_IN_GROUPS, NODE, WORKLOAD, History
 from gpu_ledger.sources.prometheus.client import PrometheusError, Store
+from gpu_ledger.sources.prometheus.clusters import read_sightings, with_clusters
 from gpu_ledger.sources.prometheus.counters import Counters
-from gpu_ledger.sources.prometheus.exporters import EXPORTERS, NEEDED
+from gpu_ledger.sources.prometheus.exporters import MAIN_GAUGES, what_is_needed
 from gpu_ledger.sources.prometheus.history_parts import PartReader, Question
 
 _HOUR, _DAY = 3600, 86400
@@ -32,7 +33,9 @@ def read_history(store: Store, question: Question, progress: Callable[[str], Non
         names, warnings = frozenset(), [f"Nodes without an agent are not counted: {error}"]
 
     tally = Tally(by, question.namespaces, slices)
-    reader = PartReader(store, question, by, names, counters if scraped else None)
+    sightings = read_sightings(store, names, start, end)
+    store = with_clusters(store, sightings)
+    reader = PartReader(store, question, by, names, list(sightings.exporters), counters if scraped else None)
     with_data, with_pods, unnamed = set(scraped), [], []
     sources: defaultdict[str, float] = defaultdict(float)
     for index, part in reader.parts(slices, progress):
@@ -40,15 +43,15 @@ def read_history(store: Store, question: Question, progress: Callable[[str], Non
         if (reserved := tally.add(part.sampled, index)) or (part.exporters and not scraped):
             sources[" and ".join(part.exporters)] += reserved
             with_pods.append((part.kube_state, reserved or 1))
-        if part.exporters:
+        if part.unnamed is not None:
             unnamed.append(part.unnamed)
         for moment in part.seen:
             first, last = ((at - start) / (end - start) * counters.steps for at in (moment - part.step, moment))
             with_data.update(range(max(math.floor(first), 0) + 1, min(math.ceil(last), counters.steps) + 1))
     if not with_data:
-        anchors = " or ".join(next(iter(exporter.utilization)) for exporter in EXPORTERS)
+        gauges = " or ".join(MAIN_GAUGES)
         raise PrometheusError(
-            f"{store.prometheus.url} has no GPU Ledger series in that period, and no {anchors}. {NEEDED}"
+            f"{store.prometheus.url} has no GPU Ledger series in that period, and no {gauges}. {what_is_needed(names)}"
         )
     if unnamed and all(unnamed):
         warnings += unnamed[-1]
@@ -64,8 +67,8 @@ def read_history(store: Store, question: Question, progress: Callable[[str], Non
     of_namespace: dict[tuple[str, str], str] = {}
     if by not in BUILT_IN_GROUPS:
         if sources:
-            of_namespace |= counters.namespace_labels("kube_namespace_labels", slices)
-        of_namespace |= counters.namespace_labels(m.NAMESPACE_LABELS.name, slices)
+            of_namespace |= counters.namespace_labels("kube_namespace_labels", slices, store.clusters)
+        of_namespace |= counters.namespace_labels(m.NAMESPACE_LABELS.name, slices, store.clusters)
     return History(
         start,
         end,

@@ -10,12 +10,13 @@ from gpu_ledger.analysis.samples.holds import held_steps, seen_steps
 from gpu_ledger.analysis.scheduling.bitsets import union
 from gpu_ledger.metrics import catalogue as m
 from gpu_ledger.model.history import BUILT_IN_GROUPS, NODE, WORKLOAD, Amount, OwnCoverage, PastObjects
-from gpu_ledger.model.samples import Grid, Steps
+from gpu_ledger.model.samples import NOBODY, Grid, Steps
 from gpu_ledger.model.states import Durations
 from gpu_ledger.sources.prometheus import kube_state
 from gpu_ledger.sources.prometheus.client import Store, UnusableSeriesError, in_parts
 from gpu_ledger.sources.prometheus.counters import Counters
 from gpu_ledger.sources.prometheus.exporters import EXPORTERS
+from gpu_ledger.sources.prometheus.gauge_tests import GaugeTests
 from gpu_ledger.sources.prometheus.gpu_signals import GpuReader
 from gpu_ledger.sources.prometheus.own_gauges import read_coverage, read_holdings
 from gpu_ledger.sources.prometheus.sampler import Sampler, spacing, survey
@@ -38,19 +39,25 @@ class Part(NamedTuple):
     counted: list[Amount]  # by our own series
     sampled: Iterator[Amount] = iter(())
     exporters: Sequence[str] = ()
-    seen: Sequence[float] = ()  # the ends of the steps with an exporter's sample
+    seen: Sequence[float] = ()  # the ends of the steps with a sample
     step: float = 0
     kube_state: bool = False
-    unnamed: Sequence[str] = ()  # what was found, for each exporter that named no pod
+    unnamed: Sequence[str] | None = None  # what was found, for each exporter that named no pod. None without any.
 
 
 class PartReader:
     def __init__(
-        self, store: Store, question: Question, by: str, names: Collection[str], counters: Counters | None
+        self,
+        store: Store,
+        question: Question,
+        by: str,
+        names: Collection[str],
+        exporters: Sequence[str],
+        counters: Counters | None,
     ) -> None:
-        """`names` are the store's metrics. There are no `counters` if GPU Ledger never ran in the period."""
+        """`names` are the store's metrics. `exporters` ran in the period, as did GPU Ledger if it has `counters`."""
         self._store, self._question, self._by, self._names, self._counters = store, question, by, names, counters
-        self._hours = SampledHours()
+        self._exporters, self._hours, self._tests = exporters, SampledHours(), GaugeTests()
         self.problem = ""
 
     def parts(self, slices: int, progress: Callable[[str], None]) -> Iterator[tuple[int, Part]]:
@@ -79,12 +86,13 @@ class PartReader:
 
     def _with_samples(self, counted: list[Amount], start: float, end: float) -> Part:
         store, counters, seconds = self._store, self._counters, math.ceil(end - start)
-        surveys = {
-            each.name: survey(store, map(store.select, each.anchors(self._names)), end, seconds) for each in EXPORTERS
-        }
+        surveys = {each.name: each.survey(store, self._names, end, seconds) for each in EXPORTERS}
         exporters = [each for each in EXPORTERS if surveys[each.name][0]]
         holders = counters and self._by in (NODE, WORKLOAD)
-        if not (exporters or holders):
+        with_objects = kube_state.NEEDED.issubset(self._names)
+        # While the exporter is down, the pods still hold what they requested.
+        requests_only = with_objects and self._exporters and not exporters
+        if not (exporters or holders or requests_only):
             return Part(counted)
 
         own_survey = survey(store, [store.select(m.SOURCE_UP.name)], end, seconds) if counters else (0, 0)
@@ -98,27 +106,31 @@ class PartReader:
             uuid for (cluster, uuid), (node, _) in own.cards.items() if not in_part & ~own.nodes.get((cluster, node), 0)
         }
         readers = [
-            GpuReader(each, Sampler(store, grid, surveys[each.name][1], window), self._names, measured)
+            GpuReader(each, Sampler(store, grid, surveys[each.name][1], window), self._names, self._tests, measured)
             for each in exporters
         ]
         for reader in readers:
             reader.read_utilization()
+            reader.read_hidden_work()
         gpus = [gpu for reader in readers for gpu in reader.gpus]
-        if not gpus:
+        if not (gpus or requests_only):
             return Part(counted)
         label = "" if self._by in BUILT_IN_GROUPS else self._by
-        objects = (
-            kube_state.read_objects(store, grid, label) if kube_state.NEEDED.issubset(self._names) else PastObjects()
-        )
-        seen = union(map(seen_steps, gpus))
+        labelled = {(gpu.cluster, *claimant[:2]) for gpu in gpus for claimant in gpu.signals if claimant != NOBODY}
+        objects = kube_state.read_objects(store, grid, label, labelled) if with_objects else PastObjects()
+        seen = union(map(seen_steps, gpus)) | union(capacity.present for capacity in objects.capacities)
+        if not seen:
+            return Part(counted)
+        resources = {request.resource for request in objects.requests}
+        silent = [reader for reader in readers if reader.gpus and not any(map(held_steps, reader.gpus))]
         return Part(
             counted,
             self._hours.amounts(gpus, objects, own, in_part, step, grace),
-            [each.name for each in exporters],
+            [each.name for each in exporters] or self._exporters,
             [end - back * step for back in range(moments) if seen >> back & 1],
             step,
             bool(objects.capacities or objects.requests),
-            [reader.found for reader in readers if reader.gpus and not any(map(held_steps, reader.gpus))],
+            [reader.why_unnamed(resources) for reader in silent] if gpus else None,
         )
 
     def _grid(self, start: float, end: float, series: int) -> tuple[Grid, int, int]:

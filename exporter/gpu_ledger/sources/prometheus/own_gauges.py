@@ -7,7 +7,8 @@ from gpu_ledger.metrics import catalogue as m
 from gpu_ledger.model.history import OwnCoverage, PastHolding, Place
 from gpu_ledger.model.pods import Workload
 from gpu_ledger.model.samples import Steps
-from gpu_ledger.sources.prometheus.sampler import Labels, Sampler
+from gpu_ledger.sources.prometheus.labels import Labels
+from gpu_ledger.sources.prometheus.sampler import Sampler
 from gpu_ledger.sources.usage.series import label_values, state_of
 
 

@@ -17,7 +17,8 @@ from gpu_ledger.model.states import IDLE, Assessment, Durations, State
 from gpu_ledger.model.usage import Usage
 from gpu_ledger.sources.prometheus import kube_state
 from gpu_ledger.sources.prometheus.client import Store, gauge, number
-from gpu_ledger.sources.prometheus.sampler import Labels, check_one_cluster, own_label
+from gpu_ledger.sources.prometheus.clusters import check_one_cluster, check_own_series, read_sightings, with_clusters
+from gpu_ledger.sources.prometheus.labels import Labels, own_label
 from gpu_ledger.sources.usage.series import state_of
 
 _PodKey = tuple[str, str]
@@ -56,7 +57,7 @@ def _from_cluster_role(store: Store, at: float, usage: Usage | None) -> Past | N
     up = store.select(m.SOURCE_UP.name, 'role="cluster"', 'source="kubernetes"')
     if not (roles := store.prometheus.query(f"timestamp({up}) and {up} == 1", at)):
         return None
-    check_one_cluster(store, {row.metric.get("cluster", "") for row in roles})
+    check_own_series(store, [row.metric for row in roles])
     scraped = max(number(row.value) for row in roles)
 
     pods: dict[_PodKey, _PastPod] = {}
@@ -105,8 +106,10 @@ def _name_containers(pods: Mapping[_PodKey, _PastPod], usage: Usage) -> None:
 
 def _from_kube_state(store: Store, at: float, durations: Durations) -> Past | None:
     grid = Grid(at, *_KUBE_STATE_GRID)
-    if not store.prometheus.metric_names(at - grid.seconds, at) >= kube_state.NEEDED:
+    names = store.prometheus.metric_names(at - grid.seconds, at)
+    if not names >= kube_state.NEEDED:
         return None
+    store = with_clusters(store, read_sightings(store, names, at, at))
     objects = kube_state.read_objects(store, grid)
     requests = [request for request in objects.requests if request.present & 1]
     capacities = [capacity for capacity in objects.capacities if capacity.present & 1]
@@ -117,7 +120,7 @@ def _from_kube_state(store: Store, at: float, durations: Durations) -> Past | No
     )
 
     def times(name: str) -> Mapping[_PodKey, float]:
-        query = f"{store.select(name)} and on (namespace, pod) {store.select(kube_state.REQUESTS, kube_state.GPUS)}"
+        query = f"{store.select(name)} and {kube_state.SAME_POD} {store.select(kube_state.REQUESTS, kube_state.GPUS)}"
         rows = store.prometheus.query(query, at)
         return {_key(row.metric): value for row in rows if math.isfinite(value := gauge(row.value))}
 

@@ -4,12 +4,10 @@ The server packs 48 moments into the bits of one number. So a day of one series 
 joined in Python, with set operations, instead of in PromQL.
 """
 
-import json
 import math
-import re
 import statistics
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable
 from itertools import pairwise
 
 from gpu_ledger.model.samples import Grid, Steps
@@ -22,8 +20,8 @@ from gpu_ledger.sources.prometheus.client import (
     matchers_for,
     number,
 )
-
-Labels = Mapping[str, str]
+from gpu_ledger.sources.prometheus.labels import Labels
+from gpu_ledger.sources.prometheus.ranges import Ranges
 
 _MINUTE = 60
 _BITS = 48  # a float holds 53 exactly
@@ -66,7 +64,7 @@ def window_for(interval: float, least: float) -> int:
 class Sampler:
     def __init__(self, store: Store, grid: Grid, interval: float, window: float) -> None:
         """`interval` is the time between two samples. Each moment covers at least the `window` before it."""
-        self.store, self.grid = store, grid
+        self.store, self.grid, self.ranges = store, grid, Ranges(store, interval)
         self.interval, self.window = math.ceil(interval), window_for(interval, window)
         # A subquery's moments are multiples of its step, so the selectors are shifted to make the last one the grid's.
         self._last = math.ceil(grid.end / grid.step) * grid.step
@@ -76,12 +74,22 @@ class Sampler:
         return self.store.select(name, *matchers) + self._offset(0)
 
     def over(self, function: str, name: str, *matchers: str, more: int = 0, back: int = 0) -> str:
-        return f"{function}({self.store.select(name, *matchers)}[{self.window + more}s]{self._offset(back)})"
+        length = f"{self.window + more}s"
+        return self.ranges.apply(f"{function}({{}})", name, *matchers, length=length, offset=self._offset(back))
 
     def fresh(self, name: str, *matchers: str) -> str:
         """Prometheus returns a series for five minutes after its last sample, and an empty window would seem quiet."""
         # timestamp() would need only one selector, but takes twenty times as long on Prometheus 2.42.
-        return f"{self.over('present_over_time', name, *matchers)} and {self.at(name, *matchers)}"
+        present = f"present_over_time({self.store.select(name, *matchers)}[{self.window}s]{self._offset(0)})"
+        return f"{present} and {self.at(name, *matchers)}"
+
+    def fresh_and_in_range(self, name: str) -> str:
+        if self.ranges.is_corrupt(name):
+            return f"{self.fresh(name)} and {self.over('present_over_time', name)}"
+        return self.fresh(name)
+
+    def check_range(self, name: str, highest: float) -> None:
+        self.ranges.check(name, highest, self.grid.end, self.grid.seconds + 2 * self.window)
 
     def when(self, alternatives: Iterable[str]) -> list[tuple[Labels, Steps]]:
         """For each series, the moments at which any of the expressions returns it."""
@@ -117,24 +125,7 @@ class Sampler:
 
     def whole(self, function: str, name: str, *matchers: str, seconds: int = 0) -> str:
         seconds = (seconds or self.grid.seconds) + self.window
-        return f"{function}({self.store.select(name, *matchers)}[{seconds}s])"
+        return self.ranges.apply(f"{function}({{}})", name, *matchers, length=f"{seconds}s")
 
     def _offset(self, back: int) -> str:
         return f" offset {self._shift + back}s" if self._shift + back else ""
-
-
-def check_one_cluster(store: Store, clusters: Collection[str]) -> None:
-    if len(clusters) > 1:
-        raise PrometheusError(
-            f"{store.prometheus.url} has data from several clusters ({', '.join(sorted(clusters)[:10])}). "
-            "Choose one with --prometheus-label cluster=NAME."
-        )
-
-
-def own_label(labels: Labels, *names: str) -> str:
-    """The first of these that the exporter set. Prometheus renames a label that the scrape target has too."""
-    return next((value for name in names if (value := labels.get(f"exported_{name}") or labels.get(name))), "")
-
-
-def one_of(label: str, values: Iterable[str]) -> str:
-    return f"{label}=~{json.dumps('|'.join(map(re.escape, sorted(values))), ensure_ascii=False)}"

@@ -4,16 +4,17 @@ import math
 from collections.abc import Iterator
 
 from gpu_ledger.model.gpu_use import Utilization
-from gpu_ledger.sources.prometheus.client import Store, gauge, in_parts
-from gpu_ledger.sources.prometheus.sampler import Labels
+from gpu_ledger.sources.prometheus.client import gauge, in_parts
+from gpu_ledger.sources.prometheus.labels import Labels
+from gpu_ledger.sources.prometheus.ranges import Ranges
 
 _HOUR = 3600
 _MOST_SLICES, _SLICES_AT_ONCE = 336, 24
 
 
 class SeriesStats:
-    def __init__(self, store: Store, start: float, end: float) -> None:
-        self._store, self._start = store, start
+    def __init__(self, ranges: Ranges, start: float, end: float) -> None:
+        self._ranges, self._store, self._start = ranges, ranges.store, start
         self._slices = min(math.ceil((end - start) / _HOUR), _MOST_SLICES)
         self._length = math.floor((end - start) / self._slices * 1000) / 1000
 
@@ -36,7 +37,7 @@ class SeriesStats:
         """The highest value in each slice of the period, with the slice's position."""
 
         def read(first: int, last: int) -> list[tuple[Labels, int, float]]:
-            expression = f"max_over_time({self._range(name, 1)})"
+            expression = self._apply("max_over_time({})", name, 1)
             rows = self._store.prometheus.query_range(expression, self._at(first + 1), self._at(last), self._length)
             return [
                 (row.metric, round((point[0] - self._start) / self._length) - 1, value)
@@ -52,7 +53,7 @@ class SeriesStats:
             yield dict(key), self._slices - 1, value
 
     def _over(self, function: str, name: str, first: int, last: int) -> dict[frozenset[tuple[str, str]], float]:
-        rows = self._store.prometheus.query(function.format(self._range(name, last - first)), self._at(last))
+        rows = self._store.prometheus.query(self._apply(function, name, last - first), self._at(last))
         values = ((row.metric, gauge(row.value)) for row in rows)
         return {
             frozenset(pair for pair in labels.items() if pair[0] != "__name__"): value
@@ -60,8 +61,8 @@ class SeriesStats:
             if math.isfinite(value)
         }
 
-    def _range(self, name: str, slices: int) -> str:
-        return f"{self._store.select(name)}[{round(slices * self._length * 1000) + 1}ms]"
+    def _apply(self, function: str, name: str, slices: int) -> str:
+        return self._ranges.apply(function, name, length=f"{round(slices * self._length * 1000) + 1}ms")
 
     def _at(self, slices: int) -> float:
         return self._start + slices * self._length

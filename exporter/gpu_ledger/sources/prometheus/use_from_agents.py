@@ -10,7 +10,8 @@ from gpu_ledger.model.gpu_models import mig_slices
 from gpu_ledger.model.gpu_use import Fleet, GpuUse, PodName, PodUse, Request
 from gpu_ledger.model.pods import Workload
 from gpu_ledger.model.usage import AGENT
-from gpu_ledger.sources.prometheus.sampler import Labels, Sampler
+from gpu_ledger.sources.prometheus.labels import Labels
+from gpu_ledger.sources.prometheus.sampler import Sampler
 from gpu_ledger.sources.prometheus.series_stats import SeriesStats
 from gpu_ledger.sources.usage.series import label_values
 

@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from gpu_ledger.analysis.samples.holds import NO_UTILIZATION, POWER_CONTRADICTS, Hold, holds_on, seen_steps
-from gpu_ledger.analysis.samples.places import units_of
+from gpu_ledger.analysis.samples.holds import POWER_CONTRADICTS, Hold, holds_on, seen_steps
+from gpu_ledger.analysis.samples.units import past_supply, units_of
+from gpu_ledger.analysis.scheduling.bitsets import union
 from gpu_ledger.model.gpu_use import GpuUse, PodName, PodUse, Request, Utilization
-from gpu_ledger.model.history import PastObjects
+from gpu_ledger.model.history import PastCapacity, PastObjects, PastRequest
 from gpu_ledger.model.pods import Workload
 from gpu_ledger.model.samples import SampledGpu, Signals
 from gpu_ledger.sources.prometheus.exporters import Exporter
+from gpu_ledger.sources.prometheus.gauge_tests import GaugeTests
 from gpu_ledger.sources.prometheus.gpu_signals import GpuReader
 from gpu_ledger.sources.prometheus.sampler import Sampler
 from gpu_ledger.sources.prometheus.series_stats import SeriesStats
@@ -22,10 +24,12 @@ class ExporterUse:
         self, exporter: Exporter, sampler: Sampler, stats: SeriesStats, names: Collection[str], objects: PastObjects
     ) -> None:
         self._exporter, self._sampler = exporter, sampler
-        self._reader = reader = GpuReader(exporter, sampler, names)
+        self._reader = reader = GpuReader(exporter, sampler, names, GaugeTests())
         reader.read_memory()
         reader.read_profile()
+        reader.read_hidden_work({hold.gpu.card for hold in holds_on(reader.gpus) if not hold.active})
         self._holds = list(holds_on(reader.gpus))
+        self._resources = {request.resource for request in objects.requests}
         self._time_sliced = set(_time_sliced(self._holds, reader.gpus, objects))
         self._uses = {hold.gpu.signals[hold.claimant]: self._new(hold) for hold in self._holds}
         if self._uses:
@@ -34,7 +38,7 @@ class ExporterUse:
     @property
     def unnamed(self) -> str:
         """What to tell the user, if no series names a pod."""
-        return "" if self._holds else self._reader.found
+        return "" if self._holds else self._reader.why_unnamed(self._resources)
 
     @property
     def pods(self) -> dict[PodName, PodUse]:
@@ -53,13 +57,13 @@ class ExporterUse:
             if (
                 gpu.memory_total
                 and seen_steps(gpu) & lately
-                and not (gpu.part or gpu.shared or gpu in self._time_sliced)
+                and not (gpu.part or gpu.replicated or gpu in self._time_sliced)
             ):
                 yield gpu.cluster, gpu.model, gpu.memory_total
 
     def _new(self, hold: Hold) -> GpuUse:
         gpu, signals = hold.gpu, hold.gpu.signals[hold.claimant]
-        missed = hold.doubts[NO_UTILIZATION] | (hold.doubts[POWER_CONTRADICTS] & ~signals.worked)
+        missed = union(hold.unreadable.values()) | (hold.signs[POWER_CONTRADICTS] & ~signals.worked)
         return GpuUse(
             model=gpu.model,
             vendor=gpu.vendor,
@@ -70,7 +74,7 @@ class ExporterUse:
             shared=gpu in self._time_sliced or hold.shared.bit_count() > _HANDOVER * hold.held.bit_count(),
             held=hold.held,
             measured=hold.held & ~missed,
-            worked=bool(signals.worked),
+            worked=bool(signals.worked | signals.hidden_work),
             profile=signals.profile,
         )
 
@@ -79,17 +83,17 @@ class ExporterUse:
         # Each GPU gets the figures of its busiest engine.
         for field in (exporter.utilization, *exporter.codecs, exporter.profiling):
             series: defaultdict[Signals, list[Utilization]] = defaultdict(list)
-            for name in filter(names.__contains__, field):
-                for labels, utilization in stats.utilization(name, field[name]):
+            for name in field.among(names):
+                for labels, utilization in stats.utilization(name, field.units[name]):
                     if found := self._reader.signals(labels):
                         series[found[1]].append(utilization)
             for signals in series.keys() & uses.keys():
                 choices = uses[signals].utilization, series[signals]
                 uses[signals].utilization = max(choices, key=lambda own: (_busy(own), len(own)))
-        for name in filter(names.__contains__, exporter.memory):
+        for name in exporter.memory.among(names):
             for labels, position, peak in stats.peaks(name):
                 if (found := self._reader.signals(labels)) and (use := uses.get(found[1])):
-                    use.memory[position] = max(use.memory.get(position, 0), peak * exporter.memory[name])
+                    use.memory[position] = max(use.memory.get(position, 0), peak * exporter.memory.units[name])
 
 
 def _busy(series: Collection[Utilization]) -> float:
@@ -101,15 +105,21 @@ def _pod(hold: Hold) -> PodName:
 
 
 def _time_sliced(holds: Collection[Hold], gpus: Collection[SampledGpu], objects: PastObjects) -> Iterator[SampledGpu]:
-    """An exporter names only one of such a card's pods, so only the node's capacity shows that it is shared."""
+    """An exporter may name only one of such a card's pods, so the node's capacity and requests are weighed too."""
     machines: defaultdict[tuple[str, ...], list[SampledGpu]] = defaultdict(list)
     for gpu in gpus:
         machines[gpu.cluster, *gpu.machine].append(gpu)
-    capacities = {(each.cluster, each.node, each.resource): each.units for each in objects.capacities}
+    capacities: defaultdict[tuple[str, str], list[PastCapacity]] = defaultdict(list)
+    for capacity in objects.capacities:
+        capacities[capacity.cluster, capacity.node].append(capacity)
+    on_node: defaultdict[tuple[str, str], list[PastRequest]] = defaultdict(list)
+    for each in objects.requests:
+        on_node[each.cluster, each.node].append(each)
+    supplies = {node: past_supply(capacities[node], own) for node, own in on_node.items()}
     requests = {PodName(each.cluster, each.namespace, each.pod): each for each in objects.requests if each.node}
     for hold in holds:
         if request := requests.get(_pod(hold)):
-            capacity = capacities.get((request.cluster, request.node, request.resource), 0)
-            units = units_of(request.resource, capacity, machines[hold.gpu.cluster, *hold.gpu.machine])
-            if units.shared or request.resource.endswith(".shared"):
+            machine = machines[hold.gpu.cluster, *hold.gpu.machine]
+            units = units_of(request.resource, supplies[request.cluster, request.node], machine)
+            if units.shared:
                 yield from (hold.gpu, *units.gpus)

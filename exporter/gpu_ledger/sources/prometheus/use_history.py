@@ -11,6 +11,7 @@ from gpu_ledger.model.history import PastObjects
 from gpu_ledger.model.samples import Grid
 from gpu_ledger.sources.prometheus import kube_state
 from gpu_ledger.sources.prometheus.client import Store
+from gpu_ledger.sources.prometheus.clusters import read_sightings, with_clusters
 from gpu_ledger.sources.prometheus.exporters import EXPORTERS
 from gpu_ledger.sources.prometheus.sampler import Sampler, spacing, survey
 from gpu_ledger.sources.prometheus.series_stats import SeriesStats
@@ -29,13 +30,12 @@ def read_use(store: Store, start: float, end: float, progress: Callable[[str], N
     progress("checking what data Prometheus has")
     seconds, names = math.ceil(end - start), store.prometheus.metric_names(start, end)
     own = [store.select(m.SOURCE_UP.name)] * (m.SOURCE_UP.name in names)
-    (agents, agents_interval), *surveys = (
-        survey(store, selectors, end, seconds)
-        for selectors in (own, *(map(store.select, each.anchors(names)) for each in EXPORTERS))
-    )
+    store = with_clusters(store, read_sightings(store, names, start, end))
+    agents, agents_interval = survey(store, own, end, seconds)
+    surveys = [each.survey(store, names, end, seconds) for each in EXPORTERS]
     series = max(2 * agents, sum(count for count, _ in surveys), 1)
     step = min(spacing(seconds / min(max(_MOST_POINTS // series, _FEWEST_MOMENTS), _MOST_MOMENTS)), seconds)
-    grid, stats = Grid(end, step, seconds // step), SeriesStats(store, start, end)
+    grid = Grid(end, step, seconds // step)
 
     pods: dict[PodName, PodUse] = {}
     requests: list[tuple[PodName, Request]] = []
@@ -43,7 +43,8 @@ def read_use(store: Store, start: float, end: float, progress: Callable[[str], N
     warnings = []
     if agents:
         progress("reading the agents' series")
-        from_agents = AgentUse(Sampler(store, grid, agents_interval, 0), stats)
+        sampler = Sampler(store, grid, agents_interval, 0)
+        from_agents = AgentUse(sampler, SeriesStats(sampler.ranges, start, end))
         pods, requests = from_agents.pods, list(from_agents.requests())
         fleets |= from_agents.fleets()
     exporters = [(each, interval) for each, (count, interval) in zip(EXPORTERS, surveys, strict=True) if count]
@@ -52,7 +53,8 @@ def read_use(store: Store, start: float, end: float, progress: Callable[[str], N
     for exporter, interval in exporters:
         progress(f"reading the series of {exporter.name}")
         # Each moment covers a whole step, so that no work falls between two moments.
-        sampled = ExporterUse(exporter, Sampler(store, grid, interval, step), stats, names, objects)
+        sampler = Sampler(store, grid, interval, step)
+        sampled = ExporterUse(exporter, sampler, SeriesStats(sampler.ranges, start, end), names, objects)
         for pod, use in sampled.pods.items():
             if pod not in pods:
                 pods[pod] = use

@@ -17,7 +17,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from gpu_ledger.errors import BAD_JSON, LedgerError
-from gpu_ledger.model.states import Durations, Fault, State
+from gpu_ledger.model.evidence import NOT_REPORTED, read_evidence
+from gpu_ledger.model.states import IDLE, Durations, Fault, State
 from gpu_ledger.model.usage import MAX_AGE, CardUsage, SampledNode, UnreservedUser, Usage, UsageSample
 
 ROUTE = "/usage"
@@ -40,6 +41,7 @@ class _Sample(Struct, array_like=True, gc=False):
     device: str = ""
     gpus: _Amount | None = None
     uid: str = ""
+    evidence: tuple[str, _Amount] | None = None  # the blind spot, and the seconds since
 
 
 class _Holder(Struct, array_like=True):
@@ -148,6 +150,7 @@ def decode(body: bytes, asked: float, only_node: str = "") -> Received:
             device=s.device,
             gpus=_number(s.gpus),
             uid=s.uid,
+            evidence=read_evidence(*s.evidence) if s.evidence else NOT_REPORTED,
         )
 
     # A holder is dropped whole, because its one stale sample may be the one that protects it.
@@ -169,7 +172,8 @@ def decode(body: bytes, asked: float, only_node: str = "") -> Received:
 
 
 def _sent(s: UsageSample, now: float) -> _Sample:
-    figures = s.units, s.idle_seconds, s.utilization, s.memory, s.device, s.gpus, s.uid
+    evidence = (s.evidence.blind_spot or "", s.evidence.seconds_since) if s.state in IDLE else None
+    figures = s.units, s.idle_seconds, s.utilization, s.memory, s.device, s.gpus, s.uid, evidence
     return _Sample(s.container, s.resource, s.gpu, round(max(now - s.at, 0), 3), s.state, s.reason, *figures)
 
 

@@ -1,6 +1,7 @@
 """Usage from Prometheus: the agents' series and, for other nodes, those of other GPU exporters."""
 
 import math
+import time
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -8,9 +9,9 @@ from msgspec.structs import replace
 from gpu_ledger.metrics import catalogue as m
 from gpu_ledger.model.usage import MAX_AGE, Usage
 from gpu_ledger.sources.prometheus.client import PrometheusError, Store, gauge, number
-from gpu_ledger.sources.prometheus.exporters import EXPORTERS, NEEDED
-from gpu_ledger.sources.prometheus.sampler import check_one_cluster
-from gpu_ledger.sources.usage.gpu_exporters import ExporterUsage
+from gpu_ledger.sources.prometheus.clusters import check_own_series
+from gpu_ledger.sources.prometheus.exporters import EXPORTERS, MAIN_GAUGES, what_is_needed
+from gpu_ledger.sources.usage.gpu_exporters import RECENT, ExporterUsage
 from gpu_ledger.sources.usage.series import Series, label_values, usage_from
 
 
@@ -36,15 +37,18 @@ def read_usage(store: Store, at: float | None, exporters: ExporterUsage, allowan
             raise
         notes.append(f"Usage is not known on nodes without an agent: {error}")
     if not (usage.samples or usage.cards or usage.sampled):
-        names = [m.POD_STATE.name, *(next(iter(exporter.utilization)) for exporter in EXPORTERS)]
-        raise NoUsageError(f"{store.prometheus.url} has no recent {', '.join(names[:-1])} or {names[-1]}. {NEEDED}")
+        end = time.time() if at is None else at
+        needed = what_is_needed(store.prometheus.metric_names(end - RECENT, end))
+        raise NoUsageError(
+            f"{store.prometheus.url} has no recent {m.POD_STATE.name}, {' or '.join(MAIN_GAUGES)}. {needed}"
+        )
     return replace(usage, notes=[*notes, *store.prometheus.warnings])
 
 
 def read_agents(store: Store, at: float | None) -> Usage:
     prometheus = store.prometheus
     states = prometheus.query(f"timestamp({store.select(m.POD_STATE.name)})", at)
-    check_one_cluster(store, {row.metric.get("cluster", "") for row in states})
+    check_own_series(store, [row.metric for row in states])
     if any("exported_pod" in row.metric or "exported_namespace" in row.metric for row in states):
         raise PrometheusError(f"{prometheus.url} renames the agents' labels. Scrape them with honor_labels: true.")
     at = states[0].value[0] if states else at  # so that all queries are for the same moment, by the server's clock

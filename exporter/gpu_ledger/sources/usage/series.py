@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from gpu_ledger.metrics import catalogue as m
+from gpu_ledger.model.evidence import NOT_REPORTED, Evidence, read_evidence
 from gpu_ledger.model.pods import Workload
 from gpu_ledger.model.states import Fault, State
 from gpu_ledger.model.usage import CardUsage, UnreservedUser, Usage, UsageSample
@@ -40,7 +41,7 @@ def usage_from(states: Series, series: Callable[[m.Metric], Series]) -> Usage:
 
     units, idle = values(m.POD_ALLOCATED, _HOLDING), values(m.POD_IDLE, _HOLDING, min)
     utilization, memory = values(m.POD_UTILIZATION, _HOLDING), values(m.POD_MEMORY, _HOLDING)
-    shares = values(m.POD_ALLOCATED_GPUS, _HOLDING)
+    shares, evidence = values(m.POD_ALLOCATED_GPUS, _HOLDING), _evidence(series(m.POD_IDLE_CONTINUOUS))
     samples: defaultdict[tuple[str, str, str], list[UsageSample]] = defaultdict(list)
     counted = set()
     for labels, at in sorted(states, key=lambda entry: (list(State).index(state_of(entry[0])), -entry[1])):
@@ -61,6 +62,7 @@ def usage_from(states: Series, series: Callable[[m.Metric], Series]) -> Usage:
                     memory=_whole(memory.get(key)),
                     device=device,
                     gpus=shares.get(key),
+                    evidence=evidence.get(key, NOT_REPORTED),
                 )
             )
 
@@ -82,6 +84,13 @@ def usage_from(states: Series, series: Callable[[m.Metric], Series]) -> Usage:
     return Usage(
         dict(samples), dict(cards), _faults(series(m.GPU_FAULT)), _unreserved_users(series), healthy, allowances
     )
+
+
+def _evidence(series: Series) -> dict[_Key, Evidence]:
+    """Where two agents disagree, or an ended series lingers, the shortest continuous time wins."""
+    usable = [(labels, seconds) for labels, seconds in series if 0 <= seconds < math.inf]
+    usable.sort(key=lambda entry: (not entry[0].get("blind_spot"), entry[1]), reverse=True)
+    return {label_values(of, _HOLDING): read_evidence(of.get("blind_spot", ""), seconds) for of, seconds in usable}
 
 
 def _faults(series: Series) -> dict[str, dict[str, Fault]]:

@@ -16,6 +16,7 @@ from gpu_ledger.analysis.plans.reclaimable import Holder, Protection
 from gpu_ledger.analysis.quotas.held_back import HeldBack
 from gpu_ledger.analysis.quotas.templates import UNKNOWN_PRIORITY
 from gpu_ledger.model.owners import DisruptionBudget
+from gpu_ledger.views.explain.weak_evidence import weak_evidence_text
 
 PodKey = tuple[str, str]
 
@@ -66,6 +67,8 @@ class Protections:
         holder, pod, owners = candidate.holder, candidate.pod, self._analysis.owners
         if (wait and wait.gang and pod in wait.gang.bound) or candidate.family == family:
             return Protection.OWN_WORKLOAD, ""
+        if holder.protection is Protection.WEAK_EVIDENCE and holder.evidence:
+            return holder.protection, weak_evidence_text(holder.evidence)
         if holder.protection:
             return holder.protection, ""
         if working := len(candidate.working) + candidate.unseen:

@@ -14,7 +14,7 @@ from gpu_ledger.views.explain.not_waiting import NotStartedAnswer
 from gpu_ledger.views.explain.protected import ProtectedRow
 from gpu_ledger.views.explain.waiting import WaitAnswer
 from gpu_ledger.views.quota_rows import HeldBackRow
-from gpu_ledger.views.rows import HolderRow
+from gpu_ledger.views.rows import HolderRow, evidence_note
 from gpu_ledger.views.text.tables import (
     USAGE_NEEDED,
     held_back_table,
@@ -190,7 +190,7 @@ def _write_holders(out: Writer, holders: Sequence[HolderRow], answers: Answers, 
             words.duration(holder.state_seconds),
             words.duration(holder.held_seconds),
             holder.node if name_nodes else "",
-            holder.reason or _partly(holder),
+            holder.reason or _partly(holder) or evidence_note(holder.evidence),
         )
         for holder in holders
     ]

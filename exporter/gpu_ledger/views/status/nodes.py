@@ -12,6 +12,7 @@ from gpu_ledger.analysis.plans.reclaimable import Holder
 from gpu_ledger.analysis.scheduling.filters import node_conditions
 from gpu_ledger.analysis.scheduling.node_info import NodeInfo
 from gpu_ledger.analysis.scheduling.node_labels import shows_gpus
+from gpu_ledger.model.evidence import Grade
 from gpu_ledger.model.states import State
 from gpu_ledger.model.usage import AGENT, CardUsage
 from gpu_ledger.views.rows import SupplyRow, supply_row
@@ -41,6 +42,7 @@ class GpuRow(Struct, frozen=True, kw_only=True):
     held_seconds: int | None = None
     utilization: float | None = None
     memory_bytes: int | None = None
+    evidence: Grade | None = None  # in an idle state
 
 
 class NodeStatus(Struct, frozen=True):
@@ -110,6 +112,7 @@ def _held_rows(holder: Holder) -> Iterator[GpuRow]:
             held_seconds=whole(holder.held_seconds),
             utilization=part.utilization,
             memory_bytes=part.memory,
+            evidence=holder.grade(part.evidence),
         )
 
 

@@ -7,6 +7,7 @@ from gpu_ledger import words
 from gpu_ledger.analysis.cluster.free_gpus import Stranding
 from gpu_ledger.analysis.plans.commands import Shell
 from gpu_ledger.model.states import State
+from gpu_ledger.views.rows import evidence_note
 from gpu_ledger.views.status.answer import Filters, Status
 from gpu_ledger.views.status.nodes import NOT_LISTED, GpuRow, NodeStatus
 from gpu_ledger.views.text.layout import TerminalWriter
@@ -94,5 +95,5 @@ def _row(row: GpuRow, node: NodeStatus, *, units: bool, usage: bool) -> Row:
         "" if usage else words.duration(row.held_seconds),
         "" if row.utilization is None else f"{row.utilization:.0%}",
         "" if row.memory_bytes is None else words.size(row.memory_bytes),
-        row.reason,
+        row.reason or evidence_note(row.evidence),
     )

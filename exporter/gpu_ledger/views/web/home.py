@@ -7,6 +7,7 @@ from gpu_ledger import words
 from gpu_ledger.analysis.plans.commands import Shell
 from gpu_ledger.model.health import Health
 from gpu_ledger.model.states import State
+from gpu_ledger.views.rows import evidence_note
 from gpu_ledger.views.status.nodes import GpuRow, NodeStatus
 from gpu_ledger.views.times import timestamp
 from gpu_ledger.views.web.nodes import Nodes
@@ -93,7 +94,7 @@ def _gpu_line(row: GpuRow) -> _GpuLine:
     if not row.pod:
         return _GpuLine(row.state, amount)
     details = (
-        row.reason,
+        row.reason or evidence_note(row.evidence),
         "" if row.state_seconds is None else f"for {words.duration(row.state_seconds)}",
         "" if row.utilization is None else f"{row.utilization:.0%} busy",
         words.size(row.memory_bytes) if row.memory_bytes else "",

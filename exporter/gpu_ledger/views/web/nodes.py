@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gpu_ledger import words
 from gpu_ledger.analysis.node.findings import findings
 from gpu_ledger.analysis.node.step import NodeReport
-from gpu_ledger.model.states import IDLE, State
+from gpu_ledger.model.states import State
 from gpu_ledger.views.status.nodes import GpuRow, NodeStatus, node_status, nodes_with_gpus
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def _from_agent(name: str, report: NodeReport, analysis: "ClusterAnalysis | None
 
 def _held(report: NodeReport) -> Iterator[GpuRow]:
     for holding in report.holdings:
-        who, assessment = holding.key, holding.assessment
+        who, assessment, clock = holding.key, holding.assessment, report.idle_clock(holding)
         yield GpuRow(
             gpu=who.slot.gpu,
             namespace=who.namespace,
@@ -86,7 +86,8 @@ def _held(report: NodeReport) -> Iterator[GpuRow]:
             state=assessment.state,
             reason=assessment.reason,
             wasting=assessment.wasting,
-            state_seconds=int(report.idle_seconds(holding)) if assessment.state in IDLE else None,
+            state_seconds=int(clock.seconds) if clock else None,
+            evidence=clock.evidence.grade(clock.seconds) if clock else None,
             utilization=holding.utilization,
             memory_bytes=holding.memory,
         )

@@ -241,7 +241,8 @@ def test_every_gpu_second_lands_in_one_state_and_the_safety_rules_hold(history):
                 assert agent.cards[uuid].utilization is not None
                 assert agent.now - known_busy[uuid, name] >= 60 or holds_differently[name] > agent.now - 60
                 assert agent.now - last_work[uuid, name] >= 60
-                assert agent.report.idle_seconds(holding) <= seen_idle[uuid, name]
+                clock = agent.report.idle_clock(holding)
+                assert (clock.seconds if clock else 0) <= seen_idle[uuid, name]
             if state is State.IDLE_EMPTY:
                 card = agent.cards[uuid]
                 others = [p.memory for p in card.processes if p.owner not in (None, uid_of(name))]
