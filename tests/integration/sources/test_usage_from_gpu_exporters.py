@@ -13,7 +13,7 @@ from gpu_ledger.sources.prometheus.client import Store
 from gpu_ledger.sources.usage.gpu_exporters import ExporterUsage
 from gpu_ledger.sources.usage.prometheus import read_usage
 from tests.rig.exporter import Metrics, ask, run
-from tests.rig.exporters import SCHEMES, Card, fields, gpu_series, write_clusters
+from tests.rig.exporters import SCHEMES, Card, Scrapes, fields, gpu_series, write_clusters
 from tests.rig.monitoring import LONG_PAST, Prometheus
 from tests.rig.programs import Programs
 from tests.rig.simulation import HOUR, MINUTE, NOW, RESOURCES, cluster_of, holder, live_node, waiter
@@ -92,6 +92,14 @@ CASES = {
         ("idle_loaded", "", 19),
     ),
     "another pod's UID": (lambda _: card(pod_uid="other"), ONE, ("unknown", "no_holder_label", None)),
+    "another node's pod": (lambda _: card(Hostname="b"), ONE, ("unknown", "no_agent", None)),
+    "its node's full name": (lambda _: card(Hostname="a.example.com"), ONE, IDLE_ALL_ALONG),
+    "a frozen page": (
+        lambda age: card(fields(DEV_TOTAL_ENERGY_CONSUMPTION=9e9 - 30000 * max(age, 600), DEV_POWER_USAGE=None)),
+        ONE,
+        ("unknown", "dead_readings", None),
+    ),
+    "a corrupt sample": (once(20 * MINUTE, fields(DEV_GPU_UTIL=808334905)), ONE, IDLE_ALL_ALONG),
     "no holder label": (lambda _: card(pod=None), ONE, ("unknown", "no_holder_label", None)),
     "an unheld card works": (lambda _: card() + card(BUSY, None, 1), {NVIDIA: 2}, ("unknown", "untraced_work", None)),
     "a neighbour has ended": (
@@ -138,7 +146,16 @@ def agent(pod, state, node, instance):
     yield {"__name__": "gpuledger_gpu_info", "instance": instance, "node": node, "gpu": labels["gpu"]}, 1
 
 
+def h100(age, **more):
+    """It worked for its first ten minutes."""
+    return card(fields(0.8 * (age > 170 * MINUTE), **more), model="NVIDIA H100 80GB HBM3")
+
+
 OTHERS = {
+    "an H100": h100,
+    "an H100 without profiling fields": lambda age: h100(age, PROF_GR_ENGINE_ACTIVE=None),
+    "an H100 whose profiler is stuck": lambda age: h100(age, PROF_GR_ENGINE_ACTIVE=0.8 * (age > 176 * MINUTE)),
+    "an H100 that is scraped every minute": lambda age: h100(age) if age % 60 == 7 else None,
     "worked earlier": once(170 * MINUTE, BUSY),
     "two bursts": lambda age: card(BUSY if age // 30 in (40, 340) else QUIET),
     "spinning": lambda _: card(fields(1, PROF_SM_ACTIVE=0.06, PROF_PIPE_TENSOR_ACTIVE=0, PROF_DRAM_ACTIVE=0.01)),
@@ -228,9 +245,9 @@ def test_idle_time_begins_when_this_pod_did_though_an_earlier_one_had_its_name(u
 
 
 def test_one_idle_card_of_two_does_not_make_a_pod_reclaimable(url):
-    [answer] = command(url, "quiet, exported", [live_node("a", {NVIDIA: 2}), holder(gpus=2), waiter()], "explain")[
-        "waiting"
-    ]
+    items = [live_node("a", {NVIDIA: 2}), holder(gpus=2), waiter()]
+
+    [answer] = command(url, "worked earlier", items, "explain")["waiting"]
 
     assert (answer["holders"][0]["state"], answer["reclaim"]) == ("unknown", [])
 
@@ -260,6 +277,7 @@ def test_the_cluster_roles_own_series_are_never_read_back(url):
         ("dead", "has no recent gpuledger_pod_gpu_state, DCGM_FI_DEV_GPU_UTIL or gpu_gfx_activity"),
         ("no UUID", "with the labels Hostname, cluster, container, exported_container, exported_namespace"),
         ("no UUID", "it needs the dcgm-exporter labels UUID"),
+        ("another node's pod", "ml/app runs on a, and its series are from b"),
         ("no holder label", "has DCGM_FI_DEV_GPU_UTIL with the labels Hostname, UUID, cluster"),
         ("no holder label", "DCGM_EXPORTER_KUBERNETES=true"),
     ],
@@ -269,6 +287,41 @@ def test_it_says_what_it_found_and_what_it_needs(url, case, words):
 
     assert words in " ".join(status["limits"])
     assert [row["state"] for row in status["nodes"][0]["gpus"]] == ["unknown"]
+
+
+@pytest.mark.parametrize(("case", "said"), [("a long gap", True), ("a short gap", False), ("one burst", False)])
+def test_it_says_when_a_gap_has_reset_an_idle_time(url, case, said):
+    status = command(url, case, [live_node("a", ONE), holder(since=NOW - 3 * HOUR)], "status")
+
+    assert ("The idle time of ml/app counts only from the end of a gap" in " ".join(status["limits"])) == said
+
+
+@pytest.mark.parametrize(
+    ("case", "evidence"),
+    [
+        ("an H100", "continuous"),
+        ("an H100 without profiling fields", "sampled"),
+        ("an H100 whose profiler is stuck", "sampled"),
+        ("an H100 that is scraped every minute", "sampled"),
+        ("worked earlier", "sampled"),
+        ("quiet, exported", "untested"),
+        ("empty", "sampled"),
+    ],
+)
+def test_only_a_working_profiler_that_averages_gives_continuous_evidence(url, case, evidence):
+    [node] = command(url, case, [live_node("a", ONE), holder()], "status")["nodes"]
+
+    assert [row["evidence"] for row in node["gpus"]] == [evidence]
+
+
+def test_a_frozen_page_is_told_by_its_power_alone(programs):
+    prometheus, past = Prometheus(programs, [], flags=LONG_PAST), Scrapes(live=False)
+    past.add([NOW - age for age in SCRAPES], card(cluster="frozen"))
+    past.write(prometheus)
+
+    [part] = the_holder(step(prometheus.url, "frozen", [live_node("a", ONE), holder()])).parts
+
+    assert (part.assessment.state, part.assessment.reason) == ("unknown", "dead_readings")
 
 
 def test_the_cluster_role_keeps_the_ledger_and_reads_only_the_latest_samples_again(url, monkeypatch):

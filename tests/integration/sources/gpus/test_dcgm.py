@@ -84,6 +84,8 @@ def test_dcgm_exporter_says_what_an_a100s_instances_do(bench, driver, exporter, 
         ({"PROF_GR_ENGINE_ACTIVE": 0, "DEV_FB_USED": 9000}, "unknown/no_utilization"),
         ({"DEV_GPU_UTIL": 9223372036854775794, "DEV_ENC_UTIL": 0}, "unknown/no_utilization"),
         ({"DEV_GPU_UTIL": "NaN", "DEV_FB_USED": 0}, "unknown/no_utilization"),
+        ({"DEV_GPU_UTIL": 808334905, "DEV_FB_USED": 9000}, "unknown/no_utilization"),
+        ({"DEV_GPU_UTIL": 0, "DEV_FB_USED": 0, "DEV_FB_FREE": 0, "DEV_POWER_USAGE": 0}, "unknown/no_utilization"),
     ],
 )
 def test_a_whole_card_without_the_driver(bench, driver, exporter, monkeypatch, fields, state):
