@@ -102,6 +102,10 @@ CASES = {
     "no memory is exported": (lambda _: job(SMALL, DEV_FB_USED=None), "patchy_history"),
     "stopped overnight": (lambda h: list(node_series("a", NVIDIA, 1)) if 6 < h < 18 else job(SMALL), "MIG 1g.10gb"),
     "moved to another card": (lambda h: job(SMALL, node="a" if h < 12 else "b"), "MIG 1g.10gb"),
+    "only a pod of its name elsewhere is measured": (
+        lambda _: [s for s in job((0.9, 50)) if s[0]["__name__"].startswith("kube")] + on(0, "app-1", *SMALL, node="z"),
+        "patchy_history",
+    ),
     "spinning": (lambda _: job((1, 50), PROF_SM_ACTIVE=0.06, PROF_DRAM_ACTIVE=0.01), "fits"),
 }
 OTHERS = {

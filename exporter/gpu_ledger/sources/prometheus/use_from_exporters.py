@@ -1,9 +1,10 @@
 """How much of its GPUs each pod used, from the series of a GPU exporter and kube-state-metrics."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from gpu_ledger.analysis.samples.holds import POWER_CONTRADICTS, Hold, holds_on, seen_steps
+from gpu_ledger.analysis.samples.places import other_node
 from gpu_ledger.analysis.samples.units import past_supply, units_of
 from gpu_ledger.analysis.scheduling.bitsets import union
 from gpu_ledger.model.gpu_use import GpuUse, PodName, PodUse, Request, Utilization
@@ -28,7 +29,7 @@ class ExporterUse:
         reader.read_memory()
         reader.read_profile()
         reader.read_hidden_work({hold.gpu.card for hold in holds_on(reader.gpus) if not hold.active})
-        self._holds = list(holds_on(reader.gpus))
+        self._holds = list(_of_known_pods(holds_on(reader.gpus), objects))
         self._resources = {request.resource for request in objects.requests}
         self._time_sliced = set(_time_sliced(self._holds, reader.gpus, objects))
         self._uses = {hold.gpu.signals[hold.claimant]: self._new(hold) for hold in self._holds}
@@ -102,6 +103,17 @@ def _busy(series: Collection[Utilization]) -> float:
 
 def _pod(hold: Hold) -> PodName:
     return PodName(hold.gpu.cluster, *hold.claimant[:2])
+
+
+def _of_known_pods(holds: Iterable[Hold], objects: PastObjects) -> Iterator[Hold]:
+    """Leaves out a hold from a node on which no pod of its name has run, as another cluster's pod of that name."""
+    nodes: defaultdict[PodName, set[str]] = defaultdict(set)
+    for request in objects.requests:
+        if request.node:
+            nodes[PodName(request.cluster, request.namespace, request.pod)].add(request.node)
+    for hold in holds:
+        if _pod(hold) not in nodes or not other_node(hold.gpu, nodes[_pod(hold)]):
+            yield hold
 
 
 def _time_sliced(holds: Collection[Hold], gpus: Collection[SampledGpu], objects: PastObjects) -> Iterator[SampledGpu]:
