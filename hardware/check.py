@@ -2,34 +2,29 @@
 
 import argparse
 import logging
+import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from statistics import fmean
-from typing import NamedTuple
+
+import msgspec
 
 from gpu_ledger.analysis.node.activity import is_occupied
 from gpu_ledger.analysis.node.device_ids import Slot, slots_of
+from gpu_ledger.analysis.samples.energy import USUAL_COLLECTION
 from gpu_ledger.errors import LedgerError
 from gpu_ledger.model.gpu import Card
-from gpu_ledger.model.states import State
 from gpu_ledger.sources.nvml.source import Nvml
 from gpu_ledger.sources.procfs import Procfs
-from hardware import trial
-from hardware.trial import Load, Result
+from hardware import energy, trial
+from hardware.trial import Trial
+from hardware.verdicts import Recording, verdicts
+from hardware.workers import Load
 
-_MIB = 2**20
+RECORDINGS = Path(__file__).parents[1] / "tests/unit/hardware/recordings"
 _MEMORY = 512
-_CONTEXT = 1536  # MiB, the most that a CUDA context is expected to add
-_POINTS = 12  # of utilization, since the driver itself only samples
-
-
-class Row(NamedTuple):
-    figure: str
-    ours: str
-    expected: str
-    ok: bool | None  # None: there is nothing to compare
+_ENERGY = "energy"
 
 
 def scenarios(seconds: float) -> dict[str, Sequence[Load]]:
@@ -45,62 +40,6 @@ def scenarios(seconds: float) -> dict[str, Sequence[Load]]:
     }
 
 
-def compare(loads: Sequence[Load], result: Result, slot: Slot) -> Iterator[Row]:
-    parts = [report.inventory.slots[slot] for report in result.reports]
-    # Only an instance without GPM is allowed to have no figure.
-    measurable = not slot.device or any(part.utilization is not None for part in parts)
-    by_process = result.traced and not slot.device
-    for number, (load, duty) in enumerate(zip(loads, result.duties, strict=True)):
-        holdings = [report.holdings[number] for report in result.reports]
-        # A burst may take a while to come. An idle holder must be seen as such at every reading.
-        states = {holding.assessment.state for holding in holdings[len(holdings) // 2 if load.busy else 0 :]}
-        if not measurable or (len(loads) > 1 and not by_process):
-            expected = State.UNKNOWN
-        else:
-            expected = State.ACTIVE if load.busy else State.IDLE_LOADED if load.mib else State.IDLE_EMPTY
-        yield Row(f"state of pod {number}", ", ".join(sorted(states)), expected, states == {expected})
-        if expected is not State.UNKNOWN and load.work == "kernels":  # a copy has no duty cycle to compare
-            percent = _mean((holding.utilization for holding in holdings), 100)
-            yield _near(f"utilization of pod {number}, %", percent, 100 * duty, _POINTS, "the load")
-        if result.traced:
-            room = _CONTEXT / 2 if load.mib else 0
-            mib = _mean((holding.memory for holding in holdings), 1 / _MIB)
-            yield _near(f"memory of pod {number}, MiB", mib, load.mib + room, room, "the load and a context")
-
-    cards = [report.inventory.cards[slot.gpu] for report in result.reports]
-    smi = {field: _mean(sample.get(field) for sample in result.smi) for field in trial.SMI_FIELDS}
-    percent, mib = (
-        _mean((card.utilization for card in cards), 100),
-        _mean((card.memory_used for card in cards), 1 / _MIB),
-    )
-    yield _near("utilization of the GPU, %", percent, smi["utilization.gpu"], _POINTS, "nvidia-smi")
-    yield _near("memory of the GPU, MiB", mib, None if slot.device else smi["memory.used"], 64, "nvidia-smi")
-    yield _near(
-        "power, W",
-        _mean(card.power for card in cards),
-        smi["power.draw"],
-        5 + 0.2 * (smi["power.draw"] or 0),
-        "nvidia-smi",
-    )
-
-
-def _mean(values: Iterable[float | None], scale: float = 1) -> float | None:
-    known = [value for value in values if value is not None]
-    return fmean(known) * scale if known else None
-
-
-def _near(figure: str, ours: float | None, theirs: float | None, tolerance: float, source: str) -> Row:
-    shown = "absent" if ours is None else f"{ours:.1f}"
-    if theirs is None:
-        return Row(figure, shown, f"nothing from {source}", None)
-    return Row(
-        figure,
-        shown,
-        f"{theirs:.1f} +/- {tolerance:.0f} by {source}",
-        ours is not None and abs(ours - theirs) <= tolerance,
-    )
-
-
 def choose(nvml: Nvml, wanted: str | None) -> tuple[Card, Slot]:
     cards = nvml.read()
     if not cards:
@@ -114,27 +53,62 @@ def choose(nvml: Nvml, wanted: str | None) -> tuple[Card, Slot]:
     )
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python3 dev.py hardware", description=__doc__)
     parser.add_argument("--gpu", metavar="UUID", help="the GPU or MIG instance; by default the first that is unused")
     parser.add_argument("--seconds", type=int, default=20, choices=range(1, 301), metavar="N", help="for each load")
-    parser.add_argument("--only", action="append", choices=list(scenarios(1)), help="just this load; repeatable")
+    parser.add_argument(
+        "--collection",
+        type=float,
+        default=USUAL_COLLECTION,
+        metavar="SECONDS",
+        help=f"dcgm-exporter's collection interval, which the energy load imitates; at most {USUAL_COLLECTION}",
+    )
+    parser.add_argument("--only", action="append", choices=[*scenarios(1), _ENERGY], help="just this load; repeatable")
+    parser.add_argument("--save", type=Path, default=RECORDINGS, metavar="FOLDER", help="where the readings go")
     options = parser.parse_args(arguments)
+    if not 0 < options.collection <= USUAL_COLLECTION:
+        parser.error(f"--collection must be above 0 and at most {USUAL_COLLECTION}")
+    return options
+
+
+def show(name: str, recording: Recording) -> int:
+    """Returns the number of wrong results."""
+    untraced = isinstance(recording, Trial) and not recording.traced
+    print(f"\n{name}{' (the driver does not list these processes here)' if untraced else ''}")
+    rows = verdicts(recording)
+    for row in rows:
+        verdict = {True: "ok", False: "WRONG", None: "-"}[row.ok]
+        print(f"  {verdict:<7}{row.figure:<30}{row.ours:<14} expected {row.expected}", flush=True)
+    return sum(row.ok is False for row in rows)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options, wrong = parse(arguments), 0
     logging.disable()  # a source's problem is raised below
-    wrong = 0
+    loads = scenarios(options.seconds)
     with closing(Nvml(None, Procfs(Path("/proc")), Path("/sys"), timeout=20)) as nvml:
         card, slot = choose(nvml, options.gpu)
         print(f"{card.model}, driver {card.driver}, {slot.device or slot.gpu}")
-        for name, loads in scenarios(options.seconds).items():
-            if name not in (options.only or [name]):
+        title = f"{card.model} {card.driver} {'MIG' if slot.device else ''}"
+        folder = options.save / "-".join(re.findall(r"[a-z0-9.]+", title.lower()))
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise LedgerError(f"{error}. Give a writable folder with --save.") from None
+        for name in options.only or [*loads, _ENERGY]:
+            recording: Recording | None = None
+            if name in loads:
+                recording = trial.run(nvml, slot, loads[name], options.seconds)
+            elif not slot.device:
+                recording = energy.record(card, options.collection)
+            if recording is None:
+                print(f"\n{name}\n  -      This GPU has no energy counter of its own.")
                 continue
-            result = trial.run(nvml, slot, loads, options.seconds)
-            print(f"\n{name}{'' if result.traced else ' (the driver does not list these processes here)'}")
-            for row in compare(loads, result, slot):
-                verdict = {True: "ok", False: "WRONG", None: "-"}[row.ok]
-                print(f"  {verdict:<7}{row.figure:<30}{row.ours:<14} expected {row.expected}", flush=True)
-                wrong += row.ok is False
-    print(f"\n{wrong} wrong." if wrong else "\nAll agree.")
+            (folder / f"{name}.json").write_bytes(msgspec.json.encode(recording) + b"\n")
+            wrong += show(name, recording)
+    print(f"\nThe readings are in {folder}.")
+    print(f"{wrong} wrong." if wrong else "All agree.")
     return int(bool(wrong))
 
 

@@ -88,6 +88,11 @@ int nvmlShutdown(void) { return OK; }
 int nvmlSystemGetDriverVersion(char *out, u32 size) { ENTER(0); snprintf(out, size, "510.54"); return OK; }
 int nvmlDeviceGetCount_v2(u32 *count) { ENTER(0); *count = cards() < cards_at_start ? cards() : cards_at_start; return OK; }
 int nvmlDeviceGetHandleByIndex_v2(u32 index, card *c) { *c = (card)(index + 1L); ENTER(*c); return OK; }
+int nvmlDeviceGetHandleByUUID(char *uuid, card *c) {
+    for (long i = 0; i < cards(); i++)
+        if (lookup("%ld uuid", i) && !strcmp(values[0], uuid)) return *c = (card)(i + 1), OK;
+    return NOT_FOUND;
+}
 int nvmlDeviceGetUUID(card c, char *out, u32 size) { ENTER(c); return text(c, "uuid", out, size); }
 int nvmlDeviceGetName(card c, char *out, u32 size) { ENTER(c); return text(c, "name", out, size); }
 int nvmlDeviceGetMinorNumber(card c, u32 *minor) { ENTER(c); *minor = number(c, "minor"); return OK; }
@@ -101,6 +106,21 @@ int nvmlDeviceGetJpgUtilization(card c, u32 *percent, u32 *period) { ENTER(c); *
 int nvmlDeviceGetOfaUtilization(card c, u32 *percent, u32 *period) { ENTER(c); *percent = number(c, "flow"); return OK; }
 int nvmlDeviceGetEncoderUtilization(card c, u32 *percent, u32 *period) { ENTER(c); *percent = number(c, "encode"); return OK; }
 int nvmlDeviceGetDecoderUtilization(card c, u32 *percent, u32 *period) { ENTER(c); *percent = number(c, "decode"); return OK; }
+
+/* Each call stands for 10 ms, so that a busy machine cannot make the gains uneven. They vary as an idle card's do.
+ * The bursts of the stand-in for CUDA add to them. */
+int nvmlDeviceGetTotalEnergyConsumption(card c, u64 *millijoules) {
+    static double quiet = 5e9;
+    double seconds = 0;
+    char path[512];
+    ENTER(c);
+    snprintf(path, sizeof path, "%s/bursts", getenv("CUDA_STANDIN") ?: "");
+    FILE *file = fopen(path, "r");
+    if (file) fscanf(file, "%lf", &seconds), fclose(file);
+    quiet += number(c, "milliwatts") * 0.01 * (0.99 + 0.02 * drand48());
+    *millijoules = quiet + seconds * number(c, "burst milliwatts");
+    return OK;
+}
 
 /* The first version counts the driver's reserve as used. */
 int nvmlDeviceGetMemoryInfo(card c, struct { u64 total, free, used; } *memory) {

@@ -34,6 +34,7 @@ class Gpu:
     reserved: int = 300
     overhead: int = 2  # used, and no process's
     watts: float = 22
+    burst_watts: int = 100  # more, while every multiprocessor works
     limit: int = 230
     display: bool = False
     clocks: tuple = (405, 8001)  # of the memory, now and at most
@@ -122,6 +123,7 @@ class Driver:
 def _describe(gpu):
     yield from (f"uuid = {gpu.uuid}", f"name = {gpu.name}", f"minor = {gpu.minor}")
     yield from (f"milliwatts = {gpu.watts * 1000:.0f}", f"limit = {gpu.limit * 1000}", f"display = {gpu.display:d}")
+    yield f"burst milliwatts = {gpu.burst_watts * 1000}"
     yield from (f"clock = {gpu.clocks[0]}", f"top clock = {gpu.clocks[1]}", f"bus = {int(gpu.address[5:7], 16)}")
     yield from (f"total = {gpu.total * MIB}", f"reserved = {gpu.reserved * MIB}", _used(gpu, [gpu]))
     yield from (f"fail {name} = {code}" for name, code in gpu.errors.items())

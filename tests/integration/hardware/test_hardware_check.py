@@ -8,8 +8,10 @@ import threading
 from pathlib import Path
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 
+from hardware.verdicts import Recording, verdicts
 from scripts import ROOT
 from tests.rig.host import write
 from tests.rig.nvml import Driver, compile_library
@@ -30,10 +32,11 @@ def machine(tmp_path, nvml_library):
     }
 
     def check(*arguments):
-        command = [sys.executable, "-m", "hardware.check", "--seconds=1", *arguments]
+        command = [sys.executable, "-m", "hardware.check", "--seconds=1", "--collection=0.15", *arguments]
+        command.append(f"--save={tmp_path / 'saved'}")
         return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=120)
 
-    setup = SimpleNamespace(check=check, hides_work=False, others=[])
+    setup = SimpleNamespace(check=check, hides_work=False, others=[], driver=driver, saved=tmp_path / "saved")
 
     def follow():
         [gpu] = driver.gpus
@@ -59,6 +62,27 @@ def test_a_truthful_driver_passes_every_load(machine):
     assert (result.returncode, result.stdout.splitlines()[-1]) == (0, "All agree."), result.stdout + result.stderr
     states = re.findall(r"state of pod \d +(\w+)", result.stdout)
     assert states == ["idle_empty", "idle_loaded", *["active"] * 5, "idle_loaded"]
+    assert re.search(r"ok +bursts of 1 s found +15 of 15", result.stdout)
+    saved = [msgspec.json.decode(file.read_bytes(), type=Recording) for file in machine.saved.glob("*/*.json")]
+    replayed = [row.ok for recording in saved for row in verdicts(recording)]
+    assert (len(saved), replayed.count(True)) == (8, result.stdout.count("  ok  "))
+
+
+def test_an_energy_counter_that_misses_bursts_fails(machine):
+    machine.driver.gpus[0].burst_watts = 0
+    machine.driver.write()
+
+    result = machine.check("--only=energy")
+
+    assert (result.returncode, re.findall(r"WRONG +(.+?)  ", result.stdout)) == (1, ["bursts of 1 s found"])
+
+
+def test_a_gpu_without_an_energy_counter_passes(machine):
+    machine.driver.fail(nvmlDeviceGetTotalEnergyConsumption=3)
+
+    result = machine.check("--only=energy")
+
+    assert (result.returncode, "has no energy counter" in result.stdout) == (0, True), result.stderr
 
 
 def test_a_driver_that_hides_work_fails(machine):
