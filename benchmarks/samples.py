@@ -1,7 +1,6 @@
 """What dcgm-exporter's samples show and miss, on a real Prometheus: bursts of work, and a production trace."""
 
 import json
-import random
 import subprocess
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,15 +21,16 @@ from gpu_ledger.sources.prometheus.client import Prometheus as Client
 from gpu_ledger.sources.prometheus.client import Store
 from gpu_ledger.sources.usage.gpu_exporters import ExporterUsage
 from gpu_ledger.views.times import timestamp
+from tests.rig.bursts import SETUPS, outcome
 from tests.rig.exporters import MIB, Card, Scrapes, fields, gpu_series
 from tests.rig.monitoring import LONG_PAST, Prometheus
 from tests.rig.simulation import ClusterRole
 
 HOUR, NOW = 3600, 1_790_000_000
-_CARDS = 400  # for each length and spacing
+_HOLDERS = 100  # services, and as many Jobs, for each length and spacing
 _LENGTHS, _SPACINGS = (0.1, 1, 5, 15, 30), (60, 300, 1800)
-_SAMPLED_FOR = 1 / 6  # the shortest period that NVML documents for a sample of utilization
 _INTERVAL, _WINDOW = 57, 86  # the trace's, and one and a half times that
+_LONG_GAP = 300
 
 
 def measure() -> Iterator[Figure]:
@@ -48,23 +48,16 @@ def _store(prometheus: Any, *labels: tuple[str, str]) -> Store:
 
 
 def _bursts(prometheus: Any) -> Iterator[Figure]:
-    """The worst case: neither power nor memory shows a burst. The spacing varies by half either way."""
-    chance, moments = random.Random(1), range(NOW - HOUR - 600, NOW, 30)
-    for length, spacing in product(_LENGTHS, _SPACINGS):
-        scrapes, name = Scrapes(), f"{length:g} s every {spacing} s"
-        for number in range(_CARDS):
-            starts = [moments[0] - spacing * (1 + chance.random())]
-            while starts[-1] < NOW:
-                starts.append(starts[-1] + spacing * chance.uniform(0.5, 1.5))
-            hit = {at for at in moments if at - _SAMPLED_FOR < starts[bisect_right(starts, at) - 1] + length}
-            for busy, times in ((1, hit), (0, set(moments) - hit)):
-                reading = fields(busy, watts=50, PROF_GR_ENGINE_ACTIVE=None, DEV_FB_FREE=None)
-                scrapes.add(times, gpu_series("exported", Card(str(number), 0), f"ml/{number}", reading, cluster=name))
-        scrapes.write(prometheus)
-        sampled = ExporterUsage(Durations()).read(_store(prometheus, ("cluster", name)), NOW, HOUR)
-        assert sampled
-        missed = sum(holder.idle_seconds > HOUR for holder in sampled.holders)
-        yield Figure(f"Holders that seem idle for an hour, working {name}", 100 * missed / _CARDS, "%")
+    for setup in SETUPS:
+        idle = outcome(prometheus, setup, 0, 0, _HOLDERS)
+        yield Figure(f"With {setup}: idle holders shown as idle", 50 * idle.idle / _HOLDERS, "%")
+        yield Figure("  Idle Jobs in a plan", 100 * idle.jobs_named / _HOLDERS, "%")
+        yield Figure("  Idle services in a plan", 100 * idle.services_named / _HOLDERS, "%")
+        for length, spacing in product(_LENGTHS, _SPACINGS):
+            working, how = outcome(prometheus, setup, length, spacing, _HOLDERS), f"{length:g} s every {spacing} s"
+            yield Figure(f"  Working {how}: services ever in a plan", 100 * working.services_named / _HOLDERS, "%", 0)
+            yield Figure("    Jobs ever in a plan", 100 * working.jobs_named / _HOLDERS, "%")
+            yield Figure("    Holders that seem idle for an hour", 50 * working.idle / _HOLDERS, "%")
 
 
 def _cost(prometheus: Any) -> Iterator[Figure]:
@@ -130,14 +123,21 @@ def _trace(prometheus: Any, trace: Trace) -> Iterator[Figure]:
 
 def _idle_runs(busy: Mapping[float, float], memory: Mapping[float, float], scrapes: Sequence[float]) -> Iterator[int]:
     """The seconds of each idle stretch, by the documented rule and none of the product's code."""
-    busy_at, memory_at, run = sorted(busy), sorted(memory), 0
+    busy_at, memory_at = sorted(busy), sorted(memory)
+    run, gap, last_size = 0, 0, None
     for now in range(int(scrapes[0]), int(scrapes[-1])):
         recent = busy_at[bisect_right(busy_at, now - _WINDOW) : bisect_right(busy_at, now)]
-        sizes = memory_at[bisect_right(memory_at, now - _WINDOW - _INTERVAL) : bisect_right(memory_at, now)]
+        sized = memory_at[bisect_right(memory_at, now - _WINDOW - _INTERVAL) : bisect_right(memory_at, now)]
+        sizes = {memory[at] for at in sized}
+        if gap and last_size is not None:
+            sizes.add(last_size)
         present = bool(recent) and scrapes[bisect_right(scrapes, now) - 1] in busy
-        if present and not any(busy[at] for at in recent) and len({memory[at] for at in sizes}) <= 1:
-            run += 1
-        elif run:
+        gap = 0 if present else gap + 1
+        if any(busy[at] for at in recent) or len(sizes) > 1 or gap >= _LONG_GAP:
             yield run
             run = 0
+        elif present:
+            run += 1
+        if sized:
+            last_size = memory[sized[-1]]
     yield run
