@@ -58,5 +58,5 @@ def read_evidence(blind_spot: str, seconds_since: float) -> Evidence:
 
 
 def allows_removal(grade: Grade, *, service: bool) -> bool:
-    """A service can answer short requests between any two samples, for ever. Other work shows in some sample."""
+    """A service can answer short requests between any two samples, for ever. Other work is seldom that short."""
     return grade is Grade.CONTINUOUS or (grade is Grade.SAMPLED and not service)
