@@ -11,13 +11,14 @@ from tempfile import TemporaryFile
 
 from benchmarks.measuring import PYTHON, Figure, memory, workplace
 from gpu_ledger.views.times import timestamp
-from tests.rig.exporters import Card, fields, gpu_series, node_series, pod_series
+from tests.rig.exporters import Card, fields, flicker, gpu_series, node_series, pod_series
 from tests.rig.history import remote_write
 from tests.rig.monitoring import Prometheus
 from tests.rig.wire import field, varint
 
 DAYS, GPUS, START = 30, 1000, 1_772_409_600
 _DAY, _PATTERNS, _MODEL = 86400, 8, "NVIDIA A100"
+_ENERGY = "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION"
 _MOST_MIB = 200
 # With these, Prometheus takes a whole day of one series at a time.
 _DAILY_BLOCKS = "--storage.tsdb.min-block-duration=2d", "--storage.tsdb.max-block-duration=2d"
@@ -76,6 +77,20 @@ def _two_levels(day: int, before: float, hour: int, after: float) -> bytes:
 
 
 @lru_cache(maxsize=64)
+def _power(day: int, before: float, hour: int, after: float) -> bytes:
+    """A power that stood still would be that of a frozen exporter."""
+    return _encoded(day, 60, lambda second: (before if second < hour * 3600 else after) * flicker(second))
+
+
+@lru_cache(maxsize=64)
+def _energy(day: int, before: float, hour: int, after: float) -> bytes:
+    def joules(second: int) -> float:
+        return before * min(second, hour * 3600) + after * max(second - hour * 3600, 0)
+
+    return _encoded(day, 60, lambda second: 1000 * (day * joules(_DAY) + joules(second)))
+
+
+@lru_cache(maxsize=64)
 def _counter(day: int, first: int, last: int, rate: float = 1) -> bytes:
     """It rises between those hours of each day."""
     return _encoded(
@@ -91,7 +106,10 @@ def _sampled(day: int) -> Iterator[_Series]:
             gpu_series("exported", card, pod, fields(b, DEV_FB_FREE=None, PROF_GR_ENGINE_ACTIVE=None)) for b in (0, 0.8)
         )
         for (labels, before), (_, after) in zip(quiet, busy, strict=True):
-            if labels["__name__"] != "up" or not card.index:
+            if labels["__name__"] == "DCGM_FI_DEV_POWER_USAGE":
+                yield labels, _power(day, before, _idle_hours(gpu), after)
+                yield labels | {"__name__": _ENERGY}, _energy(day, before, _idle_hours(gpu), after)
+            elif labels["__name__"] != "up" or not card.index:
                 yield labels, _two_levels(day, before, _idle_hours(gpu) * (before != after), after)
         of_node = node_series(card.node, "nvidia.com/gpu", 8) if not card.index else ()
         for labels, value in (
