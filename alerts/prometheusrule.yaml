@@ -43,8 +43,10 @@ spec:
       annotations:
         summary: A workload cannot be scheduled because other pods hold GPUs that they do not use.
         description: |-
-          {{ $labels.workload_kind }} {{ $labels.namespace }}/{{ $labels.workload }}{{ with $labels.cluster }} in {{ . }}{{ end }} has waited {{ humanizeDuration $value }} for GPUs or quota that other pods hold but do not use. Removing these pods would let it start:
-          {{- $plan := printf `gpuledger_workload_blocker_units{cluster=%q, namespace=%q, workload_kind=%q, workload=%q}` $labels.cluster $labels.namespace $labels.workload_kind $labels.workload }}
+          {{ $labels.workload_kind }} {{ $labels.namespace }}/{{ $labels.workload }}{{ with $labels.cluster }} in {{ . }}{{ end }} has waited {{ humanizeDuration $value }} for GPUs or quota that other pods hold but do not use.
+          {{- $own := printf `{cluster=%q, namespace=%q, workload_kind=%q, workload=%q}` $labels.cluster $labels.namespace $labels.workload_kind $labels.workload }}
+          {{- $plan := print "gpuledger_workload_blocker_units" $own }}
+          {{- with printf `gpuledger_workload_alternative%[1]s and timestamp(gpuledger_workload_alternative%[1]s) == scalar(max(timestamp(%[2]s)))` $own $plan | query }} To start it without stopping any pod, {{ . | first | label "detail" }}. Otherwise, removing{{ else }} Removing{{ end }} these pods would let it start:
           {{- $holders := printf `max by (holder_namespace, holder_pod, holder_workload_kind, holder_workload, node, resource, state, reason) (%[1]s and timestamp(%[1]s) == scalar(max(timestamp(%[1]s))))` $plan | query | sortByLabel "holder_pod" }}
           {{- range $i, $holder := $holders }}{{ if lt $i 100 }}{{ with $holder.Labels }}
           - pod {{ .holder_namespace }}/{{ .holder_pod }}{{ if ne .holder_workload_kind "Pod" }} of {{ .holder_workload_kind }} {{ .holder_workload }}{{ end }} on node {{ .node }} holds {{ $holder.Value }} {{ .resource }}: {{ .state }}{{ with .reason }} ({{ . }}){{ end }}
@@ -52,7 +54,7 @@ spec:
           {{- if gt (len $holders) 100 }}
           - and {{ len (slice $holders 100) }} more
           {{- end }}
-          Fix those pods or scale down their workloads. If you only delete a pod, its controller creates it again.{{ with $labels.source }} The usage comes from {{ . }}'s samples, which can miss short bursts of work. Check that an idle pod serves no requests before you stop it.{{ end }}
+          Fix those pods, or stop them with the commands that explain prints. If you only delete a pod, its controller creates it again.{{ with $labels.source }} The usage comes from {{ . }}'s samples, which can miss short bursts of work. Check that an idle pod serves no requests before you stop it.{{ end }}
           To see what to do, run: gpu-ledger explain {{ $labels.namespace }}/{{ urlquery $labels.workload }}
         runbook_url: alerts/runbooks/GPUWasteBlocksScheduling.md
         dashboard_url: /d/gpu-ledger-waiting?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-namespace={{ or

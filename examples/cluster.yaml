@@ -516,6 +516,29 @@ items:
 - apiVersion: v1
   kind: Pod
   metadata:
+    namespace: research
+    name: evaluate
+    uid: e8982d06-4e46-594b-8991-8fb6541748d6
+    creationTimestamp: '2026-09-21T14:01:20Z'
+  spec:
+    containers:
+    - name: main
+      image: app
+      resources:
+        limits:
+          nvidia.com/gpu: '2'
+    nodeSelector:
+      nvidia.com/gpu.product: NVIDIA-L4
+  status:
+    phase: Pending
+    conditions:
+    - type: PodScheduled
+      status: 'False'
+      lastTransitionTime: '2026-09-21T14:01:20Z'
+      reason: Unschedulable
+- apiVersion: v1
+  kind: Pod
+  metadata:
     namespace: vision
     name: sketchbook
     uid: 33694fcd-b8c1-5997-a087-970a57a24d74
@@ -1493,4 +1516,40 @@ items:
             operator: In
             values:
             - a30
+- apiVersion: v1
+  kind: Namespace
+  metadata:
+    name: default
+- apiVersion: v1
+  kind: Namespace
+  metadata:
+    name: dev
+- apiVersion: v1
+  kind: Namespace
+  metadata:
+    name: media
+- apiVersion: v1
+  kind: Namespace
+  metadata:
+    name: nlp
+- apiVersion: v1
+  kind: Namespace
+  metadata:
+    name: nos-system
+- apiVersion: v1
+  kind: Namespace
+  metadata:
+    name: research
+- apiVersion: v1
+  kind: Namespace
+  metadata:
+    name: serving
+- apiVersion: v1
+  kind: Namespace
+  metadata:
+    name: speech
+- apiVersion: v1
+  kind: Namespace
+  metadata:
+    name: vision
 kind: List

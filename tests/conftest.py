@@ -21,6 +21,7 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--gangs", type=int, default=25, help="how many random gangs to try on the real scheduler")
     parser.addoption("--clusters", type=int, default=120, help="how many random clusters to try on the real scheduler")
+    parser.addoption("--commands", type=int, default=25, help="how many random clusters to run the commands on")
     parser.addoption("--days", type=int, default=2, help="of the simulated week, to check the alerts on")
     parser.addoption("--mutants", action="store_true", help="try every change to the rules, not a sample")
 
@@ -76,7 +77,8 @@ def kubernetes_programs():
 @pytest.fixture(scope="module")
 def plane(kubernetes_programs, tmp_path_factory, request):
     with Programs(tmp_path_factory.mktemp("plane")) as started:
-        yield ControlPlane(started, getattr(request.module, "FEATURE_GATES", ""))
+        gates, controllers = getattr(request.module, "FEATURE_GATES", ""), getattr(request.module, "CONTROLLERS", ())
+        yield ControlPlane(started, gates, controllers=controllers)
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ from tests.rig.programs import PATIENCE, eventually, free_port
 
 
 class ControlPlane:
-    def __init__(self, programs, gates="", fill=None, flags=()):
+    def __init__(self, programs, gates="", fill=None, flags=(), controllers=()):
         """`fill` is given etcd's URL, to write objects there before the API server starts with `flags`."""
         self._programs, self._filled = programs, bool(fill)
         self._gates = f"--feature-gates={gates}"
@@ -57,9 +57,9 @@ class ControlPlane:
         )
         self._namespaces = set()
         if not fill:  # they would remove its pods, whose owners do not exist
-            self._start_controllers(shared)
+            self._start_controllers(shared, controllers)
 
-    def _start_controllers(self, shared):
+    def _start_controllers(self, shared, more):
         self._programs.start(
             "controllers",
             "kube-controller-manager",
@@ -71,7 +71,10 @@ class ControlPlane:
             "--controllers=deployment,replicaset,daemonset,statefulset,job,serviceaccount,garbagecollector"
             + ",root-ca-cert-publisher,resourcequota"
             + ",resource-claim-controller" * (self._minor >= 34)
-            + ",serviceaccount-token" * self._legacy,
+            + ",serviceaccount-token" * self._legacy
+            + "".join(f",{name}" for name in more),
+            "--horizontal-pod-autoscaler-sync-period=1s",
+            "--kube-api-qps=200",
         )
         self.namespace("default")
 

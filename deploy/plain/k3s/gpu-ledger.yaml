@@ -75,9 +75,30 @@ rules:
   - list
   - watch
 - apiGroups:
+  - apps.nvidia.com
+  resources:
+  - nimservices
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - autoscaling
+  resources:
+  - horizontalpodautoscalers
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - batch
   resources:
   - jobs
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - grove.io
+  resources:
+  - podcliquesets
   verbs:
   - list
   - watch
@@ -89,9 +110,21 @@ rules:
   - list
   - watch
 - apiGroups:
+  - keda.sh
+  resources:
+  - scaledobjects
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - kubeflow.org
   resources:
   - pytorchjobs
+  - tfjobs
+  - mpijobs
+  - xgboostjobs
+  - paddlejobs
+  - jaxjobs
   verbs:
   - list
   - watch
@@ -172,6 +205,13 @@ rules:
   - scheduling.x-k8s.io
   resources:
   - podgroups
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - slinky.slurm.net
+  resources:
+  - nodesets
   verbs:
   - list
   - watch

@@ -30,6 +30,7 @@ _OPTIONAL = {
     "dra": "DRA's ResourceClaims and ResourceSlices",
     "taint_rules": "DeviceTaintRules",
     "owners": "Owners and PodGroups, and so any work that has no pods yet,",
+    "autoscalers": "HorizontalPodAutoscalers and KEDA's ScaledObjects",
     "budgets": "PodDisruptionBudgets",
     "namespaces": "Namespaces, and any idle allowance that is set on them,",
 }
@@ -94,6 +95,7 @@ def observe(
             )
         matters = {
             "budgets": cluster.complete,  # otherwise there are no plans
+            "autoscalers": cluster.complete,
             "daemonsets": cluster.complete,
             "namespaces": cluster.complete,
             "dra": any(pod.claims for pod in cluster.pods),

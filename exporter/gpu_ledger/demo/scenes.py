@@ -84,7 +84,7 @@ def scene(epoch: float, elapsed: float) -> Scene:
     round_began = epoch + rounds * len(ACTS) * ACT_SECONDS
     parts = (
         _idle_card_was_taken(epoch, round_began, act),
-        _parked_notebook(epoch),
+        _parked_notebook(epoch, act),
         _gang_behind_a_notebook(round_began, act),
         _quota_and_queue(epoch, round_began, act),
         _larger_than_needed(epoch),
@@ -121,13 +121,16 @@ def _idle_card_was_taken(epoch: float, round_began: float, act: int) -> Scene:
     return Scene([node("gpu-4", {NVIDIA: 4}, _A5000), control], pods)
 
 
-def _parked_notebook(epoch: float) -> Scene:
+def _parked_notebook(epoch: float, act: int) -> Scene:
+    """The pod that waits for this node in the first act could also run on another."""
     since = epoch - 9 * _HOUR
     warmed = pod("research/indexer", {}, since, "lab", initContainers=[container("warm-up", {NVIDIA: 1})])
     pods = [
         (pod("research/notebook", {NVIDIA: 1}, since, "lab"), Load(6100)),
         (with_status(warmed, initContainerStatuses=[exited("warm-up", 0, since, since + 60)]), Load()),
     ]
+    if act == 0:
+        pods.append((pod("research/evaluate", {NVIDIA: 2}, epoch - 12 * 60, nodeSelector=_L4), Load()))
     return Scene([node("lab", {NVIDIA: 3}, _L4)], pods)
 
 

@@ -125,6 +125,12 @@ WORKLOAD_BLOCKER = _declare(
     "Units held by each pod in a waiting workload's plan. Removing all of those pods lets the workload start. The "
     "first three labels are the waiting workload's, and the others are the holder's.",
 )
+WORKLOAD_ALTERNATIVE = _declare(
+    "workload_alternative",
+    "cluster",
+    (*_WORKLOAD, "change", "detail"),
+    "1 if a workload that has a plan would also start after a change that stops no pod. detail says what to do.",
+)
 WORKLOAD_BLOCKED = _declare(
     "workload_blocked_seconds", "cluster", _WORKLOAD, "How long the workload has had a plan. Absent when it has none."
 )

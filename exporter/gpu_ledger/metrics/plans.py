@@ -18,6 +18,8 @@ def plan_samples(analysis: ClusterAnalysis, clocks: PlanClocks) -> Iterator[Samp
             continue
         waiter = key[0], *key[1]
         yield Sample(m.WORKLOAD_BLOCKED, waiter, clocks.clocks[key].seconds)
+        if change := analysis.harmless_changes.get(key):
+            yield Sample(m.WORKLOAD_ALTERNATIVE, (*waiter, change.alternative.change, change.advice), 1)
         unannotated = (h for h in plan.holders if h.pod.allowance is None or math.isnan(h.pod.allowance))
         idle = (part.seconds or 0 for holder in unannotated for part in holder.parts if part.assessment.state in IDLE)
         yield Sample(m.WORKLOAD_BLOCKER_IDLE, waiter, min(idle, default=None))

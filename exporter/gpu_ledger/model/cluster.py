@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gpu_ledger.model.dra import DraObjects
 from gpu_ledger.model.events import Event
-from gpu_ledger.model.owners import DisruptionBudget, OwnerObject
+from gpu_ledger.model.owners import Autoscaler, DisruptionBudget, OwnerObject
 from gpu_ledger.model.placement import Placement, PodRules, Taint
 from gpu_ledger.model.pods import Amounts, Pod
 from gpu_ledger.model.quotas import QuotaObjects
@@ -80,3 +80,5 @@ class Cluster(Struct, frozen=True):
     namespaces: tuple[Namespace, ...] = ()
     owners: tuple[OwnerObject, ...] = ()
     budgets: tuple[DisruptionBudget, ...] | None = ()  # None when they could not be read
+    autoscalers: tuple[Autoscaler, ...] = ()
+    unread: frozenset[str] = frozenset()  # the kinds that could not be listed, or of which a dump has none

@@ -1,5 +1,7 @@
 """The objects that own, group or protect pods."""
 
+from typing import NamedTuple
+
 from msgspec import Struct
 
 from gpu_ledger.model.placement import Requirement
@@ -26,6 +28,22 @@ class Enqueued(Struct, frozen=True, gc=False):
     message: str
 
 
+class Scale(NamedTuple):
+    """What an owner's spec says about its replicas."""
+
+    desired: int
+    first_ordinal: int = 0
+    parallel: bool = False  # a StatefulSet does not wait for one pod before it acts on the next
+    deletes_claims: bool = False  # when it scales down
+    ignored: bool = False  # it runs a pod on each node instead
+
+
+class WorkerGroup(NamedTuple):
+    name: str
+    replicas: int
+    min_replicas: int
+
+
 class OwnerObject(Struct, frozen=True, gc=False):
     """A Deployment, a RayCluster, a PodGroup or the like."""
 
@@ -34,9 +52,25 @@ class OwnerObject(Struct, frozen=True, gc=False):
     controller: Owner | None = None
     replicas: int = 0  # the pods that it has now, where it reports that
     minimum: int = 0  # the pods that must start together, where it sets that
-    worker_groups: tuple[str, ...] = ()  # of a RayCluster, in order
+    worker_groups: tuple[WorkerGroup, ...] = ()  # of a RayCluster, in order
     missing: MissingPods | None = None
     enqueued: Enqueued | None = None
+    scale: Scale | None = None
+    finished: bool = False  # a Kubeflow job has succeeded or failed
+    in_kueue: bool = False  # it names a LocalQueue
+    awaits_termination: bool = False  # a Job replaces its terminating pods only once they are gone
+
+
+class Autoscaler(Struct, frozen=True, gc=False):
+    """A HorizontalPodAutoscaler, or a ScaledObject of KEDA."""
+
+    namespace: str
+    identity: Owner
+    target: Owner
+    controller: Owner | None
+    minimum: int
+    maximum: int
+    paused_at: str | None = None  # the value of KEDA's annotation
 
 
 class DisruptionBudget(Struct, frozen=True):

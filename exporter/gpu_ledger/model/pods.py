@@ -39,10 +39,11 @@ class Membership(NamedTuple):
     operator: Owner | None = None  # such as the Notebook behind a StatefulSet
     pod_group: Owner | None = None  # of Volcano, KAI or coscheduling
     kueue_workload: str = ""
-    replica: str = ""  # a LeaderWorkerSet's group
+    replica: str = ""  # a LeaderWorkerSet's group, or a PodCliqueSet's replica
     size: int = 0  # of that group
     ranked: bool = False  # the pod is in an indexed Job whose pods address each other
     coordinator: bool = False  # a head, driver or launcher, which has no work without the GPU pods
+    gang: str = ""  # names a group of pods that has no PodGroup object that we read
 
 
 NO_MEMBERSHIP = Membership()
@@ -91,6 +92,8 @@ class Container(Struct, frozen=True, gc=False):
     claims: tuple[tuple[str, str], ...] = ()
     cards: tuple[CardShare, ...] = ()  # that HAMi chose for it
     message: str = ""  # the kubelet's or the runtime's, about why the container could not be started
+    back_off: int = 0  # the seconds that the kubelet waits before it restarts the container, while it does
+    gpu_unhealthy: bool = False  # the kubelet says so of one of its devices
     recorded: Assessment | None = None  # of a past pod, whose status is gone
 
 
@@ -120,6 +123,8 @@ class Scheduling(Struct, frozen=True):
     volume_claims: tuple[str, ...] = ()
     privileged: bool = False
     chooses_cards: bool = False  # annotations tell HAMi which GPUs the pod may use
+    preempts: bool = True  # its preemptionPolicy is not Never
+    attempted: bool = True  # its scheduler has reported on it
 
 
 class Failure(Struct, frozen=True):
@@ -177,6 +182,9 @@ class Pod(Struct, frozen=True, gc=False):
     traits: QuotaTraits = QuotaTraits()
     # The idle allowance. Infinity opts out, and NaN is an annotation that cannot be read.
     allowance: float | None = None
+    has_finalizers: bool = False
+    deletion_cost: int = 0
+    replica_claims: tuple[str, ...] = ()  # the volume claims that its owner made for this replica
 
     @property
     def key(self) -> tuple[str, str]:

@@ -46,8 +46,10 @@
     unless on (@{workload}) gpuledger_workload_blocker_idle_seconds <= @{idle_allowance}
   summary: A workload cannot be scheduled because other pods hold GPUs that they do not use.
   description: |-
-    @{who} has waited @{so_long} for GPUs or quota that other pods hold but do not use. Removing these pods would let it start:
-    {{- $plan := printf `gpuledger_workload_blocker_units{cluster=%q, namespace=%q, workload_kind=%q, workload=%q}` $labels.cluster $labels.namespace $labels.workload_kind $labels.workload }}
+    @{who} has waited @{so_long} for GPUs or quota that other pods hold but do not use.
+    {{- $own := printf `{cluster=%q, namespace=%q, workload_kind=%q, workload=%q}` $labels.cluster $labels.namespace $labels.workload_kind $labels.workload }}
+    {{- $plan := print "gpuledger_workload_blocker_units" $own }}
+    {{- with printf `gpuledger_workload_alternative%[1]s and timestamp(gpuledger_workload_alternative%[1]s) == scalar(max(timestamp(%[2]s)))` $own $plan | query }} To start it without stopping any pod, {{ . | first | label "detail" }}. Otherwise, removing{{ else }} Removing{{ end }} these pods would let it start:
     {{- $holders := printf `max by (holder_namespace, holder_pod, holder_workload_kind, holder_workload, node, resource, state, reason) (%[1]s and timestamp(%[1]s) == scalar(max(timestamp(%[1]s))))` $plan | query | sortByLabel "holder_pod" }}
     {{- range $i, $holder := $holders }}{{ if lt $i @{most_holders} }}{{ with $holder.Labels }}
     - pod {{ .holder_namespace }}/{{ .holder_pod }}{{ if ne .holder_workload_kind "Pod" }} of {{ .holder_workload_kind }} {{ .holder_workload }}{{ end }} on node {{ .node }} holds {{ $holder.Value }} {{ .resource }}: {{ .state }}{{ with .reason }} ({{ . }}){{ end }}
@@ -55,7 +57,7 @@
     {{- if gt (len $holders) @{most_holders} }}
     - and {{ len (slice $holders @{most_holders}) }} more
     {{- end }}
-    Fix those pods or scale down their workloads. If you only delete a pod, its controller creates it again.@{if_sampled}
+    Fix those pods, or stop them with the commands that explain prints. If you only delete a pod, its controller creates it again.@{if_sampled}
     @{explain}
 
 - alert: GPUSchedulingFailing

@@ -159,14 +159,14 @@ BLIND = "GPULedgerBlind problem="
 EXPLAIN = "To see what to do, run: gpu-ledger explain"
 
 
-def page(minutes, *holders, caveat=""):
+def page(minutes, *holders, caveat="", removing="Removing"):
     return "\n".join(
         (
             f"Deployment serving/web has waited {minutes}m 0s for GPUs or quota that other pods hold but do not use. "
-            "Removing these pods would let it start:",
+            f"{removing} these pods would let it start:",
             *holders,
-            "Fix those pods or scale down their workloads. If you only delete a pod, its controller creates it again."
-            + caveat,
+            "Fix those pods, or stop them with the commands that explain prints. If you only delete a pod, its "
+            f"controller creates it again.{caveat}",
             f"{EXPLAIN} serving/web",
         )
     )
@@ -209,6 +209,19 @@ WASTE = [
         blocker(),
         fires={PAGE: (3, 40)},
         says={(PAGE, 9): page(9, CRASHER("model-0"))},
+    ),
+    scenario(
+        "a change that stops nobody comes first, while there is one",
+        blocked(),
+        blocker(),
+        Series("workload_alternative", named(WEB) | {"change": "restore_node", "detail": "uncordon b"}, 1, [(0, 9)]),
+        fires={PAGE: (3, 40)},
+        says={
+            (PAGE, 9): page(
+                9, CRASHER("model-0"), removing="To start it without stopping any pod, uncordon b. Otherwise, removing"
+            ),
+            (PAGE, 11): page(11, CRASHER("model-0")),
+        },
     ),
     scenario(
         "two holders keep a workload out until they are gone",

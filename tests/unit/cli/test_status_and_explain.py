@@ -160,9 +160,9 @@ def test_pods_of_one_workload_share_one_answer_and_long_lists_say_what_is_left_o
         (
             "-n research",
             ["a30 embedder", "a30 reranker", "h100 tuner", "lab indexer", "lab notebook"],
-            ["trainer", "finetune"],
+            ["trainer", "finetune", "evaluate"],
         ),
-        ("--node lab", ["lab indexer", "lab notebook", "lab free"], ["trainer", "photos-0"]),
+        ("--node lab", ["lab indexer", "lab notebook", "lab free"], ["trainer", "photos-0", "evaluate"]),
         ("--state wasting", ["gpu-4 model-0", "l40s asr-v1-0", "lab indexer"], []),
         (
             "--state free --state failing",

@@ -51,7 +51,7 @@ FORMS = {
     "typed in the wrong case": [YAML.replace("kind: Pod", "kind: pod").replace("v1", "V1")],
     "several files that overlap": [json.dumps(ITEMS[1]), YAML],
     "copied from a terminal": [
-        f"PS C:\\> kubectl get nodes,pods -A -o json\nWarning: v1 is deprecated\n// by hand\n{JSON}"
+        f"PS C:\\> kubectl get nodes,pods,ns,pdb,deploy,sts,jobs,hpa,pvc -A -o json\nWarning: v1 is deprecated\n// by hand\n{JSON}"
     ],
     "several files, backwards": [json.dumps(item) for item in reversed(ITEMS)],
     "an older copy of a pod comes later": [
@@ -153,7 +153,9 @@ WRONG = {
 
 @pytest.mark.parametrize("message", WRONG)
 def test_a_wrong_dump_is_refused_with_the_cause_and_the_command(read, message):
-    with pytest.raises(LedgerError, match=r"dump0: .*kubectl get nodes,pods -A -o json") as refusal:
+    with pytest.raises(
+        LedgerError, match=r"dump0: .*kubectl get nodes,pods,ns,pdb,deploy,sts,jobs,hpa,pvc -A -o json"
+    ) as refusal:
         read(WRONG[message])
 
     assert message in str(refusal.value)

@@ -49,6 +49,7 @@ class Explainer:
             holders=self._holders(resource, eligible),
             plan=plan,
             given_up=wait.key in self._analysis.planning.given_up,
+            contested_by=self._analysis.planning.contested.get(wait.key),
             waiting_pods=len(self._waiting[wait.key]),
             old_replicas=old,
             nodes_to_free=[group.index.node_infos[self._positions[node]] for node in dict.fromkeys(nodes)],

@@ -18,13 +18,16 @@ from gpu_ledger.analysis.cluster.quota_use import QuotaUse, quota_uses
 from gpu_ledger.analysis.diagnosis.cause import Cause, Wait
 from gpu_ledger.analysis.diagnosis.causes import CAUSES, cause_of
 from gpu_ledger.analysis.diagnosis.facts import Facts
+from gpu_ledger.analysis.diagnosis.harmless import HarmlessChange, harmless_change
 from gpu_ledger.analysis.diagnosis.placement import UNKNOWN
 from gpu_ledger.analysis.diagnosis.queue import QUEUED
 from gpu_ledger.analysis.diagnosis.reasons.table import Diagnoses
-from gpu_ledger.analysis.owners.index import OwnerIndex
+from gpu_ledger.analysis.owners.index import OwnerIndex, OwnerKey
+from gpu_ledger.analysis.plans.actions.table import Actions
 from gpu_ledger.analysis.plans.candidates import Candidate, Candidates
 from gpu_ledger.analysis.plans.plan import Plan, PlanKey, Planning
 from gpu_ledger.analysis.plans.planner import make_plans
+from gpu_ledger.analysis.plans.protection import protection
 from gpu_ledger.analysis.plans.reclaimable import Holder, assess_holder, may_be_overdue
 from gpu_ledger.analysis.plans.stock import Stock
 from gpu_ledger.analysis.pods.annotations import ALLOWANCE, carried_labels, with_namespace_defaults
@@ -100,7 +103,16 @@ class ClusterAnalysis:
         if usage and usage.sampled:
             usage = with_samples(usage, usage.sampled, self.cluster, self.now, self.durations)
         analysis.usage, analysis._limits = usage, limits
-        for name in ("holder", "holders", "wasters", "quota_uses", "candidates", "planning"):
+        for name in (
+            "holder",
+            "holders",
+            "wasters",
+            "quota_uses",
+            "candidates",
+            "planning",
+            "harmless_changes",
+            "_plans_by_owner",
+        ):
             vars(analysis).pop(name, None)
         return analysis
 
@@ -178,8 +190,12 @@ class ClusterAnalysis:
         return quota_uses(self.quotas, self.resources, self.wasters)
 
     @cached_property
+    def actions(self) -> Actions:
+        return Actions(self.cluster, self.owners)
+
+    @cached_property
     def candidates(self) -> Candidates:
-        return Candidates(self.owners, self.cluster.budgets, self.holder)
+        return Candidates(self.owners, self.actions, self.cluster.budgets, self.holder)
 
     @cached_property
     def planning(self) -> Planning:
@@ -187,11 +203,32 @@ class ClusterAnalysis:
         wanted = demands(self.waits, self.held_back, self.gangs, self.owners) if self.cluster.complete else []
         if not wanted:
             return Planning()
-        return make_plans(wanted, Stock(self._removable(), dict(self._leaving()), self.quotas))
+        return make_plans(wanted, self.waits, Stock(self._removable(), dict(self._leaving()), self.quotas))
 
     @property
     def plans(self) -> Mapping[PlanKey, Plan]:
         return self.planning.plans
+
+    def plans_that_change(self, pod: Pod) -> Sequence[PlanKey]:
+        """Those that act on this holder's owner."""
+        return self._plans_by_owner.get(self.owners.key(pod), ()) if pod.owner and pod.deadline is None else ()
+
+    @cached_property
+    def _plans_by_owner(self) -> Mapping[OwnerKey, Sequence[PlanKey]]:
+        by_owner: defaultdict[OwnerKey, list[PlanKey]] = defaultdict(list)
+        for key, plan in self.plans.items():
+            for owner in {self.owners.key(holder.pod) for holder in plan.holders if holder.pod.deadline is None}:
+                by_owner[owner].append(key)
+        return by_owner
+
+    @cached_property
+    def harmless_changes(self) -> Mapping[PlanKey, HarmlessChange]:
+        """For the workloads whose plans name holders."""
+        changes = {}
+        for wait in self.waits:
+            if (plan := self.plans.get(wait.key)) and plan.holders and wait.key not in changes:
+                changes[wait.key] = harmless_change(wait, self.owners, self.rejecting_nodes.get(wait.resource, 0))
+        return {key: change for key, change in changes.items() if change}
 
     @cached_property
     def reasons(self) -> Mapping[tuple[str, str], str]:
@@ -218,7 +255,7 @@ class ClusterAnalysis:
         positions = {name: position for position, name in enumerate(self.node_infos)}
         by_node: defaultdict[int, list[Candidate]] = defaultdict(list)
         for candidate in (self.candidates.of(holder) for holder in self.wasters if holder.reclaimable):
-            if candidate.removable:
+            if protection(candidate) is None:
                 by_node[positions[candidate.pod.node]].append(candidate)
         return by_node
 

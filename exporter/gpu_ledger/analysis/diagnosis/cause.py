@@ -65,7 +65,7 @@ class Wait(Struct, frozen=True):
     @property
     def removal_helps(self) -> bool:
         """Whether there can be a plan."""
-        return self.cause.removal_helps(self.group) and self.group.evaluated
+        return self.cause.removal_helps(self.group) and self.group.evaluated and self.group.has_scheduler
 
 
 class Explanation(Struct, frozen=True):
@@ -77,6 +77,7 @@ class Explanation(Struct, frozen=True):
     holders: RankedHolders  # on eligible nodes
     plan: Plan | None  # for the whole workload
     given_up: bool  # its search was cut short
+    contested_by: PlanKey | None  # it has no plan, because that workload would take the room
     waiting_pods: int  # in the whole workload
     old_replicas: Sequence[Holder]  # the workload's previous revision, where the pod waits for its GPUs
     nodes_to_free: Sequence[NodeInfo]  # those of the plan or, without one, that of the first old replica

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from gpu_ledger.analysis.owners.kinds import owner_kind
+from gpu_ledger.analysis.owners.membership import KUEUE
 from gpu_ledger.analysis.owners.workloads import workload_object
 from gpu_ledger.model.cluster import Cluster
 from gpu_ledger.model.owners import OwnerObject
@@ -12,6 +13,7 @@ from gpu_ledger.model.pods import Owner, Pod
 from gpu_ledger.model.quotas import KueueWorkload
 
 OwnerKey = tuple[str, Owner]  # with its namespace
+GangName = tuple[str, str, str]  # the namespace, the API group of whatever defines the gang, and its name
 _Workloads = Mapping[tuple[str, object], KueueWorkload | None]
 
 _DEEPEST = 8  # owner references can form a cycle
@@ -54,6 +56,28 @@ class OwnerIndex:
         """The pods of its owner that have not finished and are not being deleted."""
         return self._members.get(self.key(pod), ())
 
+    def gang_names(self, pod: Pod) -> tuple[GangName, ...]:
+        """The groups of pods that fail together, whoever owns them, and that this pod is in."""
+        membership, names = pod.membership, []
+        if group := membership.pod_group:
+            # Volcano and KAI give any pod a PodGroup, with a minimum of 1.
+            known = self.object(pod.namespace, group)
+            if known.minimum > 1 if known else not self.is_service(pod):
+                names.append((pod.namespace, group.group, group.name))
+        if name := self.kueue_workload_name(pod):
+            names.append((pod.namespace, KUEUE, name))
+        if membership.gang:
+            names.append((pod.namespace, "", membership.gang))
+        return tuple(names)
+
+    def gang(self, name: GangName) -> Sequence[Pod]:
+        """Its pods that have not finished and are not being deleted."""
+        return self._gangs.get(name, ())
+
+    def kueue_workload_name(self, pod: Pod) -> str:
+        work = self.kueue_workload(pod)
+        return work.name if work else pod.membership.kueue_workload
+
     def kueue_workload(self, pod: Pod) -> KueueWorkload | None:
         """Kueue names it on the pod only once it is admitted, and older versions never do."""
         by_name, by_owner = self._kueue_workloads
@@ -83,6 +107,15 @@ class OwnerIndex:
             if (pod.gpus or pod.operated) and (work := self.kueue_workload(pod)):
                 pods[id(work)].append(pod)
         return pods
+
+    @cached_property
+    def _gangs(self) -> Mapping[GangName, Sequence[Pod]]:
+        gangs: defaultdict[GangName, list[Pod]] = defaultdict(list)
+        for pod in self._cluster.pods:
+            if (pod.gpus or pod.operated) and pod.deadline is None and not pod.finished:
+                for name in self.gang_names(pod):
+                    gangs[name].append(pod)
+        return gangs
 
     @cached_property
     def _objects(self) -> Mapping[OwnerKey, OwnerObject]:

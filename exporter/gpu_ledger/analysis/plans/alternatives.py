@@ -34,7 +34,7 @@ class Alternative(Struct, frozen=True):
     units: int  # that each pod would request
 
 
-def alternatives(group: PendingGroup, resource: str, gang: Gang | None) -> Iterator[Alternative]:
+def alternatives(group: PendingGroup, resource: str, gang: Gang | None, avoid: Bits = 0) -> Iterator[Alternative]:
     """For a pod of a gang, only changes that would let the whole gang start if all its GPU pods made them."""
     index, filtered, units = group.index, group.filtered, group.pod.gpus[resource]
     if (gang.fits or group.rules) if gang else group.has_room:  # counting slots does not apply rules between the pods
@@ -50,7 +50,7 @@ def alternatives(group: PendingGroup, resource: str, gang: Gang | None) -> Itera
     rest = {name: amount for name, amount in needs.items() if name != resource}
 
     def offer(change: Change, name: str, amount: int, nodes: Bits, wanted: Amounts) -> Iterator[Alternative]:
-        nodes &= ~group.refused
+        nodes &= ~(group.refused | avoid)
         for need, number in wanted.items():
             nodes &= index.free(need).at_least(number)
         if nodes and slots(index.free, nodes | filtered.eligible, wanted, count) == count:
@@ -68,7 +68,8 @@ def alternatives(group: PendingGroup, resource: str, gang: Gang | None) -> Itera
     def too_many(amount: int) -> bool:
         return slots(index.free, filtered.eligible, rest | {resource: amount}, count) < count
 
-    if fewer := bisect_left(range(1, min(units, _MOST_UNITS)), True, key=too_many):
+    # A gang's size is part of its program, which would not run on fewer GPUs.
+    if not gang and (fewer := bisect_left(range(1, min(units, _MOST_UNITS)), True, key=too_many)):
         yield from offer(Change.FEWER_UNITS, resource, fewer, filtered.eligible, rest | {resource: fewer})
     for name in other_gpu_resources(index, resource):
         if name not in group.pod.gpus:

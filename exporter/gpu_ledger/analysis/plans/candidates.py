@@ -1,13 +1,15 @@
-"""What removing a reclaimable holder would disrupt, and so whether a waiting workload may have it removed."""
+"""What the action for a holder that wastes its GPUs would disrupt."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 
 from msgspec import Struct
 
 from gpu_ledger.analysis.owners.index import OwnerIndex, OwnerKey
+from gpu_ledger.analysis.owners.kinds import Stop, owner_kind
+from gpu_ledger.analysis.plans.actions.action import Action
+from gpu_ledger.analysis.plans.actions.table import Actions
 from gpu_ledger.analysis.plans.reclaimable import Holder
-from gpu_ledger.analysis.plans.removal import stop_level, stopped_with, unseen_replicas
 from gpu_ledger.analysis.scheduling.neighbours import selects
 from gpu_ledger.model.owners import DisruptionBudget
 from gpu_ledger.model.pods import Pod
@@ -22,28 +24,25 @@ class Disruption(Struct, frozen=True):
 
     working: Sequence[Pod]  # those that may be
     priority: int  # the highest among those in service
+    holders: int
     guarded: frozenset[tuple[DisruptionBudget, str]]  # each pod's UID, with a budget that selects it
 
 
 class Candidate(Struct, frozen=True, eq=False):
     holder: Holder
     family: OwnerKey
-    stopped: Sequence[Pod]
+    action: Action  # for this pod, or for another whose removal has the same side effects
     working: Sequence[Pod]
-    unseen: int  # replicas that were not read, and may be working too
     priority: int
+    queue_priority: int  # in Kueue, if it is in service
+    over_budget: DisruptionBudget | None  # that does not allow even this one removal
     guarded: frozenset[tuple[DisruptionBudget, str]]
     harm: tuple[bool, int]  # stuck before idle, and low priority before high
-    rank: tuple[object, ...]  # the holder's
+    rank: tuple[object, ...]  # the holder's, but a pod that takes later ordinals with it comes after them
 
     @property
     def pod(self) -> Pod:
         return self.holder.pod
-
-    @property
-    def removable(self) -> bool:
-        """By a workload whose priority is high enough."""
-        return not (self.working or self.unseen) and Disruptions().allow([self])
 
 
 class Disruptions:
@@ -63,7 +62,10 @@ class Disruptions:
                 del self._pods[budget][uid]
 
     def exceeded(self, candidates: Iterable[Candidate]) -> DisruptionBudget | None:
-        if not (guarded := {entry for candidate in candidates for entry in candidate.guarded}):
+        return self.exceeded_by({entry for candidate in candidates for entry in candidate.guarded})
+
+    def exceeded_by(self, guarded: Collection[tuple[DisruptionBudget, str]]) -> DisruptionBudget | None:
+        if not guarded:
             return None
         added = Counter(budget for budget, uid in guarded if uid not in self._pods[budget])
         over = (budget for budget, _ in guarded if len(self._pods[budget]) + added[budget] > budget.allowed)
@@ -75,15 +77,19 @@ class Disruptions:
 
 class Candidates:
     def __init__(
-        self, owners: OwnerIndex, budgets: Sequence[DisruptionBudget] | None, holder: Callable[[Pod], Holder]
+        self,
+        owners: OwnerIndex,
+        actions: Actions,
+        budgets: Sequence[DisruptionBudget] | None,
+        holder: Callable[[Pod], Holder],
     ) -> None:
-        self._owners, self._holder = owners, holder
+        self._owners, self._actions, self._holder = owners, actions, holder
         self._budgets: defaultdict[str, list[DisruptionBudget]] = defaultdict(
             list if budgets is not None else lambda: [UNREAD_BUDGET]
         )
         for budget in budgets or ():
             self._budgets[budget.namespace].append(budget)
-        self._levels: dict[Hashable, tuple[Sequence[Pod], Disruption]] = {}
+        self._levels: dict[Hashable, tuple[Action, Disruption]] = {}
         self._by_pod: dict[tuple[str, str], Candidate] = {}
 
     def of(self, holder: Holder) -> Candidate:
@@ -93,29 +99,35 @@ class Candidates:
 
     def _candidate(self, holder: Holder) -> Candidate:
         pod = holder.pod
-        if (level := stop_level(pod, self._owners)) not in self._levels:
-            stopped = stopped_with(pod, self._owners)
-            self._levels[level] = stopped, self._disruption(stopped)
-        (stopped, others), own = self._levels[level], self._disruption([pod])
+        if (level := self._actions.level(pod)) not in self._levels:
+            [action] = self._actions.for_pods([pod])
+            self._levels[level] = action, self._disruption(action.also_stops)
+        (action, others), own = self._levels[level], self._disruption([pod])
+        priority = max(own.priority, others.priority, pod.priority if action.replaced else NO_PRIORITY)
+        guarded = others.guarded if own.guarded <= others.guarded else own.guarded | others.guarded
+        by_ordinal = owner_kind(self._owners.owner(pod)).stop is Stop.SCALE_LAST_FIRST
+        admitted = self._owners.kueue_workload(pod) if holder.in_service else None
         return Candidate(
             holder=holder,
             family=self._owners.family(pod),
-            stopped=stopped,
+            action=action,
             working=others.working,
-            unseen=unseen_replicas(pod, self._owners),
-            priority=(priority := max(own.priority, others.priority)),
+            priority=priority,
+            queue_priority=admitted.priority if admitted else NO_PRIORITY,
+            over_budget=Disruptions().exceeded_by(guarded),
+            guarded=guarded,
             harm=(holder.in_service, priority),
-            rank=holder.rank,
-            guarded=others.guarded if own.guarded <= others.guarded else own.guarded | others.guarded,
+            rank=(others.holders if by_ordinal else 1, *holder.rank),
         )
 
     def _disruption(self, pods: Iterable[Pod]) -> Disruption:
         working, priority, guarded = [], NO_PRIORITY, set()
-        for pod in (pod for pod in pods if pod.node):
+        bound = [pod for pod in pods if pod.node]
+        for pod in bound:
             holder = self._holder(pod) if pod.gpus else None
             if not (holder.reclaimable if holder else pod.membership.coordinator):
                 working.append(pod)
             elif holder is None or holder.in_service:
                 priority = max(priority, pod.priority) if holder else priority
                 guarded |= {(b, pod.uid) for b in self._budgets[pod.namespace] if selects(b.selector, pod.labels)}
-        return Disruption(working, priority, frozenset(guarded))
+        return Disruption(working, priority, sum(bool(pod.gpus) for pod in bound), frozenset(guarded))

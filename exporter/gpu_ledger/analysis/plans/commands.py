@@ -29,17 +29,26 @@ class Shell(Struct, frozen=True):
         return self.on_owner(verb, pod.namespace, workload_object(pod), *flags)
 
     def on_owner(self, verb: str, namespace: str, owner: Owner, *flags: str) -> str:
-        target = f"{owner.kind.lower().lstrip('-')}{'.' if owner.group else ''}{owner.group}/{owner.name}"
-        return self.kubectl(verb, target, *flags, namespace=namespace)
+        return self.kubectl(verb, reference(owner), *flags, namespace=namespace)
 
     def pods_on(self, node: str) -> str:
         return self.kubectl("get", "pods", "-A", f"--field-selector=spec.nodeName={node}")
 
 
+def reference(owner: Owner) -> str:
+    """As kubectl takes it."""
+    return f"{owner.kind.lower().lstrip('-')}{'.' if owner.group else ''}{owner.group}/{owner.name}"
+
+
+def compact(content: object) -> str:
+    return json.dumps(content, separators=(",", ":"))
+
+
 def patch(content: object, kind: str = "merge") -> tuple[str, ...]:
-    return f"--type={kind}", "-p", json.dumps(content, separators=(",", ":"))
+    return f"--type={kind}", "-p", compact(content)
 
 
 class Step(Struct, frozen=True):
     text: str
     commands: Sequence[str]
+    undo: Sequence[str] = ()  # the commands that reverse them

@@ -7,7 +7,7 @@ from itertools import chain, groupby, islice
 from gpu_ledger.analysis.owners.index import OwnerKey
 from gpu_ledger.analysis.plans.candidates import Candidate
 from gpu_ledger.analysis.plans.effort import Bounds
-from gpu_ledger.analysis.plans.releases import Release
+from gpu_ledger.analysis.plans.protection import Waiter, protection
 from gpu_ledger.analysis.plans.stock import Stock
 from gpu_ledger.analysis.plans.victims import fewest_to_remove
 from gpu_ledger.analysis.quotas.limits import Charges, Limit
@@ -22,10 +22,9 @@ Mark = tuple[int, int, int]
 
 
 class Draft:
-    def __init__(self, stock: Stock, priority: int, spared: Container[OwnerKey], bounds: Bounds) -> None:
-        """No pod of a family in `spared` is removed."""
+    def __init__(self, stock: Stock, waiter: Waiter, bounds: Bounds) -> None:
         self._stock, self._room = stock, stock.room
-        self.priority, self._spared, self._bounds = priority, spared, bounds
+        self.priority, self._waiter, self._bounds = waiter.priority, waiter, bounds
         self.gave_up = False  # some nodes or holders were not tried
         self._unsure: set[int] = set()  # nodes where fewer holders may be enough
         self.placed: list[Spot] = []
@@ -44,14 +43,13 @@ class Draft:
 
     def charge(self, charges: Charges, priority: int) -> bool:
         """Take this quota, after removing holders as needed. `priority` is the workload's in its queue."""
-        quota = self._stock.quota
+        quota, waiter = self._stock.quota, self._waiter._replace(queue_priority=priority)
         for limit in quota.tally.short(charges):
             for release in quota.left_for(limit, charges[limit]):
                 if charges[limit] <= quota.tally.available(limit) or not self.may_search_quota(len(release.candidates)):
                     break
                 left = [candidate for candidate in release.candidates if not self._stock.is_taken(candidate)]
-                outranks = _outranks(release, priority)
-                if not outranks and all(map(self._may_remove, left)) and self._stock.disruptions.allow(left):
+                if not any(protection(each, waiter) for each in left) and self._stock.disruptions.allow(left):
                     for victim in left:
                         self._take(victim)
         if quota.tally.short(charges):
@@ -170,7 +168,7 @@ class Draft:
         return needed
 
     def _may_remove(self, candidate: Candidate) -> bool:
-        return candidate.priority <= self.priority and candidate.family not in self._spared
+        return protection(candidate, self._waiter) is None
 
     def _spots(self, group: PendingGroup, nodes: Bits) -> Iterator[int]:
         """A node for one pod after another: first where there is room, then where making room does the least harm."""
@@ -298,9 +296,3 @@ class Draft:
 
 def _most_harmful_first(victims: Iterable[Candidate]) -> list[Candidate]:
     return sorted(victims, key=lambda victim: (victim.harm, victim.rank), reverse=True)
-
-
-def _outranks(release: Release, priority: int) -> bool:
-    """A priority in Kueue protects a holder in the same way as a pod's does."""
-    own = release.holding.priority
-    return own is not None and own > priority and any(candidate.holder.in_service for candidate in release.candidates)

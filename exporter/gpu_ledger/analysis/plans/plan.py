@@ -29,14 +29,15 @@ class Plan(Struct, frozen=True):
     holders: Sequence[Holder]  # the most wasteful first. None of them can be left out.
     placed: Sequence[tuple[Pod, str]]  # each pod that would start, and a node with room for it
     parts: Mapping[tuple[str, str], Sequence[Holder]]  # by waiting pod
-    after: Sequence[PlanKey]  # earlier plans that free some of the room or the quota that this one uses
+    after: Sequence[PlanKey]  # earlier plans that free some of its room or quota, or whose pods would take those
     leaving: Sequence[Pod]  # terminating pods that free some of it too
     order_matters: bool  # the room is enough only if the scheduler places the pods well
-    rival: PlanKey | None  # a gang without a plan, whose pods the scheduler may put into that room
     removes: bool  # it, or an earlier plan that it relies on, names holders
     may_be_too_large: bool  # the search for fewer holders was cut short
+    rival: PlanKey | None = None  # another workload that could use that room, and may get it
 
 
 class Planning(Struct, frozen=True):
     plans: Mapping[PlanKey, Plan] = {}
     given_up: Set[PlanKey] = frozenset()  # not every node or holder was tried for these workloads
+    contested: Mapping[PlanKey, PlanKey] = {}  # those without a plan because another workload would take the room

@@ -1,15 +1,17 @@
-"""Plans for all waiting workloads, in order of priority and then age. A holder or a free GPU is in one plan only."""
+"""Plans for all waiting workloads, in order of priority, size and age. A holder or a free GPU is in one plan only."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
 
+from gpu_ledger.analysis.diagnosis.cause import Wait
 from gpu_ledger.analysis.owners.index import OwnerKey
 from gpu_ledger.analysis.plans.admitter import Admitter
 from gpu_ledger.analysis.plans.candidates import Candidate
 from gpu_ledger.analysis.plans.draft import Draft
 from gpu_ledger.analysis.plans.effort import Bounds
 from gpu_ledger.analysis.plans.plan import Demand, Plan, PlanKey, Planning
+from gpu_ledger.analysis.plans.protection import Waiter
+from gpu_ledger.analysis.plans.rivals import against_rivals
 from gpu_ledger.analysis.plans.stock import Stock
 from gpu_ledger.analysis.scheduling.bitsets import Bits, Ceilings
 from gpu_ledger.analysis.scheduling.gangs import Ranks
@@ -18,13 +20,28 @@ from gpu_ledger.analysis.scheduling.pending import PendingGroup
 from gpu_ledger.analysis.scheduling.room import Room
 from gpu_ledger.model.pods import Pod
 
-_MOST_RIVALS = 20
 
-
-def make_plans(demands: Sequence[Demand], stock: Stock) -> Planning:
+def make_plans(demands: Sequence[Demand], waits: Sequence[Wait], stock: Stock) -> Planning:
     planner = _Planner(demands, stock)
-    in_order = sorted(demands, key=lambda demand: (demand.order, demand.key))
-    return Planning({demand.key: plan for demand in in_order if (plan := planner.plan(demand))}, planner.given_up)
+    in_order = _in_order(demands)
+    plans = {demand.key: plan for demand in in_order if (plan := planner.plan(demand))}
+    plans, contested = against_rivals(plans, {demand.key: demand for demand in demands}, waits, planner.stopped)
+    return Planning(plans, planner.given_up, contested)
+
+
+def _in_order(demands: Sequence[Demand]) -> list[Demand]:
+    """Among pods of one priority, the scheduler starts whichever fits first. Held-back work keeps its queue's order."""
+    by_age = sorted(demands, key=lambda demand: (demand.order, demand.key))
+    of_pods = (demand for demand in by_age if not demand.held_back)
+    smallest_first = iter(sorted(of_pods, key=lambda demand: (-demand.priority, _least_units(demand))))
+    return [demand if demand.held_back else next(smallest_first) for demand in by_age]
+
+
+def _least_units(demand: Demand) -> int:
+    """The fewest GPU units with which any of it can start."""
+    alone = [sum(ranks.group.pod.gpus.values()) for ranks in demand.replicas]
+    together = [sum(sum(group.pod.gpus.values()) * len(pods) for group, pods in gang.needed) for gang in demand.gangs]
+    return min((*alone, *together), default=0)
 
 
 class _Planner:
@@ -32,10 +49,9 @@ class _Planner:
         self._stock, self._admitter, self._bounds = stock, Admitter(stock.quota), Bounds(len(demands))
         self.given_up: set[PlanKey] = set()
         self._served: set[OwnerKey] = set()  # a plan would be of no use if another stopped its workload
-        self._stopped: set[str] = set()  # by UID
+        self.stopped: set[str] = set()  # by UID
         self._freed_by: dict[int, list[PlanKey]] = {}
         self._removing: set[PlanKey] = set()
-        self._rivals: list[tuple[PlanKey, PendingGroup]] = []
         # These two only save work. They hold what has become impossible, and more plans cannot change that.
         self._hopeless: set[int] = set()
         sizes: defaultdict[str, set[int]] = defaultdict(set)
@@ -46,7 +62,7 @@ class _Planner:
     def plan(self, demand: Demand) -> Plan | None:
         self._served |= (own := demand.families - self._served)
         self._bounds.next_workload()
-        draft = Draft(self._stock, demand.priority, self._served, self._bounds)
+        draft = Draft(self._stock, Waiter(demand.priority, demand.families, self._served), self._bounds)
         typical = self._stock.families.isdisjoint(own)
         for gang in demand.gangs:
             if all(self._may_fit(draft, ranks) for ranks in gang.needed):
@@ -54,7 +70,7 @@ class _Planner:
                 if not all(self._place(draft, ranks) for ranks in gang.needed):
                     draft.undo(before)
         for group, pods in demand.replicas:
-            ranks = Ranks(group, [pod for pod in pods if pod.uid not in self._stopped])
+            ranks = Ranks(group, [pod for pod in pods if pod.uid not in self.stopped])
             if id(group) not in self._hopeless and not self._place(draft, ranks):
                 self._hopeless |= {id(group)} if typical and not (group.rules or draft.gave_up) else set()
         for work in demand.held_back:
@@ -67,7 +83,6 @@ class _Planner:
             self.given_up.add(demand.key)
         if not draft.placed:
             self._served -= own
-            self._rivals += [(demand.key, gang.needed[0].group) for gang in demand.gangs[:1] if not gang.pod_group]
             return None
         return self._finish(demand, draft)
 
@@ -79,7 +94,7 @@ class _Planner:
 
     def _may_fit(self, draft: Draft, ranks: Ranks) -> bool:
         group, pods = ranks
-        if not self._stopped.isdisjoint(pod.uid for pod in pods):
+        if not self.stopped.isdisjoint(pod.uid for pod in pods):
             return False
         relieved = self._stock.offer(group.index, draft.priority).relieved
         return slots(relieved.free, self._nodes(group), footprint(group.pod), len(pods)) == len(pods)
@@ -91,7 +106,7 @@ class _Planner:
         parts: dict[tuple[str, str], list[Candidate]] = {}
         after = dict.fromkeys(self._admitter.finish(demand.key, draft, demand.held_back))
         leaving: list[Pod] = []
-        placed, rival, removed = [], None, draft.victims_by_node()
+        placed, removed = [], draft.victims_by_node()
         for node, spots in sorted(draft.by_node().items()):
             victims, group = removed[node], spots[0].group
             freed = group.index.node_infos[node].counting((victim.pod for victim in victims), -1)
@@ -101,18 +116,15 @@ class _Planner:
             ):
                 after |= dict.fromkeys(self._freed_by.get(node, ()))
                 leaving += self._stock.leaving.get(node, ())
-            for key, other in islice(self._rivals, _MOST_RIVALS if victims else 0):
-                if other.filtered.eligible >> node & 1 and not lacking(other.pod, freed):
-                    rival = rival or key
             placed += [(pod, freed.node.name) for pod in pods]
             parts |= _parts(pods, victims, group.index.node_infos[node])
             for name, ceilings in self._most_free.items():
                 ceilings.lower(node, self._stock.most_free(group.index, node, name))
         for node in (node for node, victims in removed.items() if victims):
             self._freed_by.setdefault(node, []).append(demand.key)
-        victims = sorted(draft.victims, key=lambda victim: victim.rank)
-        for stopped in {id(victim.stopped): victim.stopped for victim in victims}.values():
-            self._stopped.update(pod.uid for pod in stopped)
+        victims = sorted(draft.victims, key=lambda victim: victim.holder.rank)
+        for stopped in {id(victim.action): victim.action.also_stops for victim in victims}.values():
+            self.stopped.update(pod.uid for pod in stopped)
         if not demand.held_back:  # a holder on another node, which a rule puts in the way
             hosts = {spot.node for spot in draft.placed}
             parts[placed[0][0].key] += [
@@ -123,7 +135,7 @@ class _Planner:
         if removes := bool(victims) or not self._removing.isdisjoint(after):
             self._removing.add(demand.key)
         named = [victim.holder for victim in victims]
-        return Plan(named, placed, holders, list(after), leaving, tight, rival, removes, draft.may_be_too_large)
+        return Plan(named, placed, holders, list(after), leaving, tight, removes, draft.may_be_too_large)
 
 
 def _ranks(demand: Demand) -> Iterator[Ranks]:

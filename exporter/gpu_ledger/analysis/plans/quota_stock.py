@@ -64,7 +64,7 @@ class QuotaStock:
 def _is_whole(release: Release) -> bool:
     """Kueue releases nothing while any pod of the Workload is left."""
     holding, named = release.holding, {candidate.pod.uid for candidate in release.candidates}
-    lists = {id(candidate.stopped): candidate.stopped for candidate in release.candidates}.values()
+    lists = {id(each.action): each.action.also_stops for each in release.candidates}.values()
     stopped = {pod.uid for pods in lists for pod in pods} if len(named) < len(holding.pods) else set()
     covered = all(pod.uid in named or (pod.uid in stopped and not (pod.node and pod.gpus)) for pod in holding.pods)
     return covered and holding.stoppable and not holding.ending

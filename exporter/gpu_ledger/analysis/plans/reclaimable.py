@@ -9,6 +9,7 @@ from msgspec import Struct
 from gpu_ledger.analysis.owners.index import OwnerIndex
 from gpu_ledger.analysis.owners.kinds import KNATIVE_REVISION
 from gpu_ledger.analysis.owners.workloads import workload_kind
+from gpu_ledger.analysis.pods.failing_time import failing_seconds
 from gpu_ledger.analysis.pods.status import by_status, units_by_container
 from gpu_ledger.analysis.scheduling.waits import age
 from gpu_ledger.model.evidence import Evidence, Grade, allows_removal
@@ -30,6 +31,7 @@ WASTEFUL_FIRST = (
     State.ACTIVE,
 )
 RESERVATION_NAMESPACES = ("kai-resource-reservation", "runai-reservation")
+FAILING_FOR = 180  # seconds on end, before a failing pod is reclaimable
 _ROUNDING = 1e-4  # of a shared unit that has passed through Prometheus
 
 
@@ -42,6 +44,10 @@ class Protection(StrEnum):
     RESERVATION = "reservation_pod"
     WORKING_ELSEWHERE = "working_elsewhere"
     WEAK_EVIDENCE = "weak_evidence"
+    JUST_FAILED = "just_failed"
+    UNHEALTHY_GPU = "unhealthy_gpu"
+    VOLUME_CLAIM = "volume_claim"
+    NO_SAFE_ACTION = "no_safe_action"
     OWN_WORKLOAD = "own_workload"
     OTHER_PODS = "other_pods"
     PRIORITY = "priority"
@@ -128,7 +134,7 @@ def assess_holder(pod: Pod, usage: Usage | None, owners: OwnerIndex, now: float,
         part.assessment.wasting and (part.assessment.state not in IDLE or (part.seconds or 0) > long_enough)
         for part in parts
     )
-    protection = _protection(pod, parts, usage, allowance) if wastes_all else None
+    protection = _protection(pod, parts, usage, allowance, now) if wastes_all else None
     if wastes_all and not protection and (evidence := _weakest_evidence(parts, long_enough)):
         allowed = allows_removal(evidence.grade(long_enough), service=owners.is_service(pod))
         protection = None if allowed else Protection.WEAK_EVIDENCE
@@ -169,7 +175,9 @@ def may_be_overdue(pod: Pod, usage: Usage, durations: Durations) -> bool:
     return False
 
 
-def _protection(pod: Pod, parts: Sequence[HeldUnits], usage: Usage | None, allowance: float) -> Protection | None:
+def _protection(
+    pod: Pod, parts: Sequence[HeldUnits], usage: Usage | None, allowance: float, now: float
+) -> Protection | None:
     if allowance == math.inf:
         return Protection.OPTED_OUT
     if pod.namespace in RESERVATION_NAMESPACES:
@@ -178,6 +186,12 @@ def _protection(pod: Pod, parts: Sequence[HeldUnits], usage: Usage | None, allow
         return Protection.SHARED_CLAIM
     if usage and any((user.namespace, user.pod) == pod.key for user in usage.unreserved_users.get(pod.node, ())):
         return Protection.WORKING_ELSEWHERE
+    if any(container.gpu_unhealthy for container in pod.containers):
+        return Protection.UNHEALTHY_GPU
+    failing = any(part.assessment.state is State.FAILING for part in parts)
+    in_the_past = any(container.recorded for container in pod.containers)
+    if failing and not in_the_past and failing_seconds(pod, now) < FAILING_FOR:
+        return Protection.JUST_FAILED
     idle = {part.container for part in parts if part.assessment.state in IDLE}
     starting = any(_has_not_started(pod, container) for container in pod.containers if container.name in idle)
     if starting or any(part.assessment.state is State.STARTING for part in parts):

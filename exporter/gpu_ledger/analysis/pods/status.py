@@ -37,7 +37,7 @@ FAILING_REASONS = frozenset(
     }
 )
 _LOOP_RESTARTS = 3
-_BACKOFF_RESET = 10 * 60  # the kubelet resets a container's back-off after it has run this long
+BACKOFF_RESET = 10 * 60  # the kubelet resets a container's back-off after it has run this long
 _RECOVERY_MARGIN = 60
 
 
@@ -136,7 +136,7 @@ def _between_backoffs(container: Container, now: float) -> bool:
     if last.finished is None:
         return False
     lasted = last.finished - last.started if last.started else 0
-    if lasted >= _BACKOFF_RESET:
+    if lasted >= BACKOFF_RESET:
         return False
     if container.running:
         return container.started is not None and now - container.started < lasted + _RECOVERY_MARGIN

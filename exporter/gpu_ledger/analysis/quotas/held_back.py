@@ -121,7 +121,6 @@ class Holding(Struct, frozen=True, eq=False):
     pods: Sequence[Pod]
     ending: bool = False  # it is about to be released
     stoppable: bool = True  # stopping its pods through their owner releases it
-    priority: int | None = None  # in Kueue
 
 
 def reason_by_amounts(options: Sequence[Option]) -> tuple[Reason | None, Sequence[Option]]:

@@ -65,7 +65,6 @@ class Kueue:
                 ending=work.reservation.ending,
                 # Kueue keeps the quota of a group of plain pods for their replacements.
                 stoppable=len(work.owners) == 1 or all(pod.owner for pod in pods),
-                priority=work.priority,
             )
         return self._holdings.get(id(work))
 

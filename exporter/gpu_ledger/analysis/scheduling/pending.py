@@ -34,6 +34,7 @@ class PendingGroup(Struct, frozen=True):
     index: NodeIndex
     filtered: FilteredNodes
     rules: tuple[Rule, ...]
+    has_scheduler: bool = True  # False if it has another than the default one, which has reported on no waiting pod
 
     @property
     def pod(self) -> Pod:
@@ -109,6 +110,7 @@ class PendingPods:
         self._recent = now - durations.provisioning_window
         unscheduled = [(p, p.scheduling) for p in cluster.pods if p.scheduling and not p.finished and not p.deadline]
         self._nominees = [(pod, scheduling.nominated) for pod, scheduling in unscheduled if scheduling.nominated]
+        self._schedulers = {DEFAULT_SCHEDULER} | {each.scheduler for _, each in unscheduled if each.attempted}
         self._indexes = {0: self.index}
         on_nodes = {name for node in cluster.nodes for name in node.capacity}
 
@@ -120,7 +122,13 @@ class PendingPods:
                 alike[
                     frozenset(pod.requests.items()),
                     frozenset(pod.gpus.items()),
-                    replace(scheduling, message="", volume_claims=(), unchecked=self._unchecked(pod, scheduling)),
+                    replace(
+                        scheduling,
+                        message="",
+                        attempted=True,
+                        volume_claims=(),
+                        unchecked=self._unchecked(pod, scheduling),
+                    ),
                     pod.priority,
                     pod.share,
                     self.rule_finder.rules(pod),
@@ -140,6 +148,7 @@ class PendingPods:
             index=self.index if scheduling.nominated else self._index_for(pod.priority),
             filtered=self.filters.filtered(scheduling.placement),
             rules=self.rule_finder.rules(pod),
+            has_scheduler=scheduling.attempted or scheduling.scheduler in self._schedulers,
         )
 
     @cached_property

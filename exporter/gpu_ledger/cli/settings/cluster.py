@@ -58,7 +58,7 @@ OPTIONS = (
         ("cluster", *QUERIES),
         values.path,
         None,
-        "Read the saved output of `kubectl get nodes,pods -A -o json` (or yaml) instead of an API server. Use - for "
+        "Read the saved output of `kubectl get KINDS -A -o json` (or yaml) instead of an API server. Use - for "
         "standard input.",
         repeatable=True,
         field="dumps",

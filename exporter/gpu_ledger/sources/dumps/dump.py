@@ -21,7 +21,7 @@ from gpu_ledger.sources.kubernetes.kinds import dra, table
 from gpu_ledger.sources.kubernetes.kinds.decode import UndecodableError
 
 MAX_MIB = 1024
-_ADVICE = "Make a dump with: kubectl get nodes,pods -A -o json"
+_ADVICE = "Make a dump with: kubectl get nodes,pods,ns,pdb,deploy,sts,jobs,hpa,pvc -A -o json"
 _DRA_ADVICE = f"If the cluster uses DRA, add these kinds to the dump: {','.join(k.plural for k in dra.KINDS.values())}"
 _PHASES = ("Pending", "Running", "Succeeded", "Failed", "Unknown")
 _HEARTBEAT = 6 * 60  # a Ready node writes its status every five minutes
@@ -68,9 +68,11 @@ class Dump:
         if not nodes:
             raise LedgerError(f"{names}: there are no nodes in the dump. {_ADVICE}")
         self.gaps = [f"{names}: {gap}. {_ADVICE}" for gap in _gaps(nodes, pods)]
+        present = {kind.lower() for kind, *_ in self._records}
+        unread = (each.kind for each in table.optional_kinds(resources) if each.kind.lower() not in present)
         claims, gaps = _checked_dra(cluster.dra, pods)
         self.gaps += [f"{names}: {gap}" for gap in gaps]
-        self._cluster = replace(cluster, dra=claims)
+        self._cluster = replace(cluster, dra=claims, unread=frozenset(unread))
         self.taken = _taken(self._cluster, time.time())
         self._now = self.taken or time.time()
         self._monitor = Monitor("dump")

@@ -53,10 +53,12 @@ class ClusterWatch(Watches):
         for selector, path in product(events.SELECTORS, scope.paths("/api/v1", "events")):
             watch = Watch(client, path, events.decode_event, {"fieldSelector": selector}, optional=True)
             self._optional["events"].append(watch)
+        self._kinds: defaultdict[str, list[str]] = defaultdict(list)  # by source
         for kind in table.optional_kinds(resources):
             api = f"/apis/{kind.group}/{ANY_VERSION}{kind.version}" if kind.group else "/api/v1"
             for path in (scope if kind.namespaced else Scope()).paths(api, kind.plural):
                 self._optional[kind.source].append(Watch(client, path, kind.decode, optional=True))
+            self._kinds[kind.source].append(kind.kind)
         self._monitors = {source: Monitor(source, quiet=for_command) for source in self._optional}
         self.optional_health: list[Health] = []
         self.problems: dict[str, str] = {}  # by source, as of the last read
@@ -94,7 +96,8 @@ class ClusterWatch(Watches):
             complete=self._scope == Scope() and not self.problems["kubernetes"],
             departed=departed,
             dra=replace(self._read_dra(claims), taint_rules=related.dra.taint_rules),
-            budgets=related.budgets if self._tried("budgets") and not self.problems.get("budgets") else None,
+            budgets=None if self._is_down("budgets") else related.budgets,
+            unread=frozenset(kind for source in self._kinds if self._is_down(source) for kind in self._kinds[source]),
         )
 
     def _read_dra(self, snapshots: Sequence[Snapshot[Any]]) -> DraObjects:
@@ -110,12 +113,15 @@ class ClusterWatch(Watches):
         if served := [snapshot for snapshot in snapshots if snapshot.served]:
             self.problems[source] = note(self._monitors[source], served)
             self.optional_health.append(self._monitors[source].health)
-        if source == "queues" and (self.problems.get(source) or not self._tried(source)):
+        if source == "queues" and self._is_down(source):
             return ()  # without its cohort, a queue would seem to have less quota than it has
         return records_of([snapshot for snapshot in served if snapshot.current or source in _KEPT_WHEN_STALE])
 
     def _snapshots(self, source: str) -> list[Snapshot[Any]]:
         return [watch.snapshot() for watch in self._optional.get(source, ())]
+
+    def _is_down(self, source: str) -> bool:
+        return bool(self.problems.get(source)) or not self._tried(source)
 
     def _tried(self, source: str) -> bool:
         return all(watch.tried.is_set() for watch in self._optional[source])

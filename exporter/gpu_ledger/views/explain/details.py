@@ -7,11 +7,12 @@ from gpu_ledger.analysis.diagnosis.cause import Explanation, Wait
 from gpu_ledger.analysis.diagnosis.claims import claim_details
 from gpu_ledger.analysis.diagnosis.dra_devices import device_details
 from gpu_ledger.analysis.diagnosis.gang import gang_details
+from gpu_ledger.analysis.diagnosis.harmless import HarmlessChange
 from gpu_ledger.analysis.diagnosis.node_filters import taints_in_words
 from gpu_ledger.analysis.diagnosis.placement import PLACEMENT, UNKNOWN, objections
 from gpu_ledger.analysis.diagnosis.quota import evictions
 from gpu_ledger.analysis.plans.alternatives import Alternative, Change
-from gpu_ledger.analysis.plans.plan import Plan
+from gpu_ledger.analysis.plans.plan import Plan, PlanKey
 from gpu_ledger.analysis.plans.reclaimable import Holder, is_old_replica
 from gpu_ledger.analysis.pods.resources import vendor_of
 from gpu_ledger.analysis.scheduling.bitsets import Bits, lowest
@@ -25,7 +26,7 @@ _NO_ROOM = ("exhausted", "fragmented", "too_large", "other_resource")
 _MOST_NAMED = 8  # the next steps have every holder
 
 
-def summary(explanation: Explanation) -> str:
+def summary(explanation: Explanation, harmless: HarmlessChange | None = None) -> str:
     if explanation.wait.cause is UNKNOWN and not explanation.complete:
         text = "Some nodes or pods cannot be read, so the cause is not known."
         return (
@@ -35,8 +36,15 @@ def summary(explanation: Explanation) -> str:
         )
     sentences = [explanation.wait.cause.summary(explanation)]
     sentences += [finding.evidence for finding in explanation.findings]
+    if harmless:
+        sentences.append(f"To start it without stopping any pod, {harmless.advice}.")
     if explanation.plan:
         sentences.append(_plan(explanation.plan, explanation.wait))
+    elif rival := explanation.contested_by:
+        sentences.append(contested(rival))
+    elif not explanation.wait.group.has_scheduler:
+        scheduler = explanation.wait.group.scheduling.scheduler
+        sentences.append(f"Its scheduler, {scheduler}, has reported nothing, so freeing GPUs may not start it.")
     elif stuck := [_with_state(holder) for holder in explanation.stuck_peers]:
         sentences.append(f"The workload is waiting for itself: its own {words.listing(stuck)} cannot use its GPUs.")
     return " ".join(sentences)
@@ -49,6 +57,10 @@ def _plan(plan: Plan, wait: Wait) -> str:
     if not plan.holders:
         return f"There will be {room}{once(plan)}."
     return f"Removing {with_states(plan.holders)} would make {room}{once(plan)}."
+
+
+def contested(rival: PlanKey) -> str:
+    return f"No holder is named, because {words.workload(*rival)} also waits, and would take the freed room first."
 
 
 def once(plan: Plan) -> str:
@@ -90,7 +102,7 @@ def details(explanation: Explanation) -> Iterator[str]:
         if explanation.waiting_pods > 1 and not (wait.gang and starting >= explanation.waiting_pods):
             yield f"That lets {starting} of the {explanation.waiting_pods} waiting pods start."
         if plan.rival:
-            yield f"{words.workload(*plan.rival)} has no plan, but the scheduler may give its pods that room first."
+            yield f"{words.workload(*plan.rival)} also waits, and the scheduler may give its pods that room first."
         if group.scheduling.unchecked:
             unchecked = words.listing(group.scheduling.unchecked, 9)
             yield f"GPU Ledger does not check the pod's {unchecked}, which may still keep the pod off that node."
@@ -159,5 +171,4 @@ def alternative_text(alternative: Alternative, wait: Wait) -> str:
             )
             return f"Request {resource if '/' in resource else f'the DeviceClass {resource}'} instead{caveat}: {free}."
         case Change.FEWER_UNITS:
-            fits = "the whole gang then fits" if wait.gang else f"that fits on {node.name}"
-            return f"Request {alternative.units} instead of {wait.units}: {fits}."
+            return f"Request {alternative.units} instead of {wait.units}: that fits on {node.name}."

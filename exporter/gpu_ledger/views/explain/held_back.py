@@ -17,9 +17,11 @@ from gpu_ledger.analysis.plans.steps import no_surge_step
 from gpu_ledger.analysis.quotas.held_back import REFUSED, REMOVAL_HELPS, HeldBack, Reason
 from gpu_ledger.analysis.quotas.limits import Limit
 from gpu_ledger.model.states import State
+from gpu_ledger.views.explain.details import contested
+from gpu_ledger.views.explain.plan_steps import plan_steps
 from gpu_ledger.views.explain.protected import ProtectedRow, Protections
 from gpu_ledger.views.explain.quota_details import quota_details, quota_summary
-from gpu_ledger.views.explain.waiting import PodName, names, plan_steps
+from gpu_ledger.views.explain.waiting import PodName, names
 from gpu_ledger.views.quota_rows import QuotaRow, quota_row
 
 _MOST_HOLDERS = 10  # for each of what may be thousands of queued workloads
@@ -75,9 +77,10 @@ class QuotaAnswers:
             "Its controller" if work.cause == REFUSED else "Kueue" if work.object.group == KUEUE else "Its scheduler"
         )
         quoted = [f'{source} says: "{work.message}"'] * (work.reason in _QUOTED and bool(work.message))
+        rival = self._analysis.planning.contested.get(work.key)
         return QuotaAnswer(
             summary=quota_summary(explanation, protected=bool(protected)),
-            details=[*quoted, *quota_details(explanation)],
+            details=[*quoted, *quota_details(explanation), *([contested(rival)] if rival else [])],
             quotas=[self._quota_rows[limit] for limit in limits if limit in self._quota_rows],
             holders=self._holder_rows[holders],
             holders_total=len(holders.workloads),
@@ -90,7 +93,9 @@ class QuotaAnswers:
     def _next_steps(self, explanation: QuotaExplanation) -> list[Step]:
         analysis, plan, pod = self._analysis, explanation.plan, explanation.work.pod
         after = plan.after if plan and plan.removes and not explanation.head else ()
-        steps = plan_steps(explanation.reclaim, after, analysis, self._shell)
+        steps = plan_steps(
+            (explanation.head or explanation).work.key, explanation.reclaim, after, analysis, self._shell
+        )
         if explanation.old_replicas:
             steps.append(no_surge_step(pod, explanation.old_replicas[0].pod, analysis.owners.owner(pod), self._shell))
         return steps or [next_step(explanation, self._shell)]

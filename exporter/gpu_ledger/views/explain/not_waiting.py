@@ -12,12 +12,11 @@ from gpu_ledger.analysis.diagnosis.reasons.finding import node_warnings
 from gpu_ledger.analysis.diagnosis.reasons.not_started import NotStarted
 from gpu_ledger.analysis.plans.commands import Shell, Step
 from gpu_ledger.analysis.plans.reclaimable import same_workload
-from gpu_ledger.analysis.plans.removal import removals
-from gpu_ledger.analysis.plans.steps import removal_step
 from gpu_ledger.analysis.pods.resources import uncounted
 from gpu_ledger.analysis.scheduling.admission import Rejections
 from gpu_ledger.analysis.scheduling.waits import age
 from gpu_ledger.model.pods import Pod
+from gpu_ledger.views.explain.plan_steps import plan_steps
 from gpu_ledger.views.explain.protected import Protections
 from gpu_ledger.views.rows import HolderRow, holder_row, supply_row
 
@@ -132,7 +131,7 @@ def pod_answer(pod: Pod, analysis: ClusterAnalysis, protections: Protections, sh
     protected = protections.of(holder, peer) if holder else None
     reclaimable = holder is not None and holder.reclaimable and not protected
     holds = [holder_row(holder, name, reclaimable=reclaimable) for name in sorted(pod.gpus)] if holder else []
-    steps = [removal_step(each, shell) for each in removals([pod] if reclaimable else [], analysis.owners)]
+    steps = plan_steps(None, [holder] if holder and reclaimable else [], (), analysis, shell)
     if holder:
         amounts = words.listing([f"{row.units} {row.resource}" for row in holds])
         end = ", and wastes all of that" if reclaimable else ", in a shared ResourceClaim" if pod.shared_gpus else ""

@@ -10,9 +10,10 @@ from gpu_ledger import words
 from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
 from gpu_ledger.analysis.diagnosis.cause import Wait
 from gpu_ledger.analysis.owners.index import OwnerKey
-from gpu_ledger.analysis.plans.candidates import UNREAD_BUDGET, Candidate, Disruptions
+from gpu_ledger.analysis.plans.candidates import UNREAD_BUDGET, Candidate
 from gpu_ledger.analysis.plans.plan import PlanKey
-from gpu_ledger.analysis.plans.reclaimable import Holder, Protection
+from gpu_ledger.analysis.plans.protection import Waiter, outranks_in_queue, protection
+from gpu_ledger.analysis.plans.reclaimable import FAILING_FOR, Holder, Protection
 from gpu_ledger.analysis.quotas.held_back import HeldBack
 from gpu_ledger.analysis.quotas.templates import UNKNOWN_PRIORITY
 from gpu_ledger.model.owners import DisruptionBudget
@@ -26,6 +27,8 @@ _TEXTS = {
     Protection.SHARED_CLAIM: "Other pods share its ResourceClaim, so removing it would free nothing.",
     Protection.RESERVATION: "It is KAI's reservation pod, and holds the GPU for other pods that share it.",
     Protection.WORKING_ELSEWHERE: "It uses a GPU that is not allocated to it.",
+    Protection.JUST_FAILED: f"It has not yet failed for {FAILING_FOR // 60} minutes on end, and may recover.",
+    Protection.UNHEALTHY_GPU: "Its status says that its GPU is Unhealthy, so the next pod would get a broken GPU.",
     Protection.OWN_WORKLOAD: "It belongs to the waiting workload itself.",
 }
 
@@ -50,51 +53,49 @@ class Protections:
         return self.among([holder], wait).get(holder.pod.key)
 
     def among(self, holders: Iterable[Holder], wait: Wait | HeldBack | None) -> dict[PodKey, ProtectedRow]:
-        plan, family = (wait.key, self._analysis.owners.family(wait.pod)) if wait else (None, None)
-        rows = {}
+        waiter, rows = self._waiter(wait) if wait else None, {}
         for holder in holders:
             key = holder.pod.key
-            if not holder.wastes_all or (plan and self._planned.get(key) == plan):
+            if not holder.wastes_all or (wait and self._planned.get(key) == wait.key):
                 continue
-            if why := self._why(self._analysis.candidates.of(holder), wait, family):
-                row = ProtectedRow(*key, holder.pod.node, why[0], why[1] or _TEXTS[why[0]])
-                rows[key] = self._rows.setdefault((key, *why), row)
+            if why := self._why(self._analysis.candidates.of(holder), waiter):
+                rows[key] = self._rows.setdefault((key, *why), ProtectedRow(*key, holder.pod.node, *why))
         return rows
 
-    def _why(
-        self, candidate: Candidate, wait: Wait | HeldBack | None, family: OwnerKey | None
-    ) -> tuple[Protection, str] | None:
-        holder, pod, owners = candidate.holder, candidate.pod, self._analysis.owners
-        if (wait and wait.gang and pod in wait.gang.bound) or candidate.family == family:
-            return Protection.OWN_WORKLOAD, ""
-        if holder.protection is Protection.WEAK_EVIDENCE and holder.evidence:
-            return holder.protection, weak_evidence_text(holder.evidence)
-        if holder.protection:
-            return holder.protection, ""
-        if working := len(candidate.working) + candidate.unseen:
-            owner, example = owners.owner(pod), "".join(f", such as {p.name}" for p in candidate.working[:1])
-            return Protection.OTHER_PODS, (
-                f"Removing it from {owner.kind} {owner.name} would also stop {words.count(working, 'pod')} that may be "
-                f"working{example}."
-            )
-        if wait and candidate.priority > wait.pod.priority == UNKNOWN_PRIORITY:
-            return Protection.PRIORITY, "The waiting workload's PriorityClass was not read, and may be the lower one."
-        admitted = owners.kueue_workload(pod) if holder.in_service else None
-        if isinstance(wait, HeldBack) and admitted and admitted.priority > wait.priority:
-            text = (
-                f"Its priority in Kueue is {admitted.priority:,}, and the waiting workload's is only {wait.priority:,}."
-            )
-            return Protection.PRIORITY, text
-        if wait and candidate.priority > wait.pod.priority:
-            text = f"Its priority is {candidate.priority:,}, and the waiting pod's is only {wait.pod.priority:,}."
-            return Protection.PRIORITY, text
-        if wait and (key := self._planned.get(pod.key)):
+    def _waiter(self, wait: Wait | HeldBack) -> Waiter:
+        own = set(map(self._analysis.owners.family, (wait.pod, *(wait.gang.bound if wait.gang else ()))))
+        return Waiter(wait.pod.priority, own, self._served, wait.priority if isinstance(wait, HeldBack) else None)
+
+    def _why(self, candidate: Candidate, waiter: Waiter | None) -> tuple[Protection, str] | None:
+        if reason := protection(candidate, waiter):
+            return reason, self._text(reason, candidate, waiter)
+        # Nothing protects it, but the plans may have used it, or its budget, for someone else.
+        if waiter and (key := self._planned.get(candidate.pod.key)):
             return Protection.OTHER_PLAN, f"It is already in the plan for {words.workload(*key)}."
-        if budget := self._short_budget(candidate) if wait else Disruptions().exceeded([candidate]):
+        if waiter and (budget := self._short_budget(candidate)):
             return Protection.BUDGET, _budget_text(budget)
-        if wait and (key := self._served.get(candidate.family)):
-            return Protection.OTHER_PLAN, f"{words.workload(*key)} also waits, and has a plan of its own."
         return None
+
+    def _text(self, reason: Protection, candidate: Candidate, waiter: Waiter | None) -> str:
+        action, evidence = candidate.action, candidate.holder.evidence
+        match reason:
+            case Protection.WEAK_EVIDENCE if evidence:
+                return weak_evidence_text(evidence)
+            case Protection.OTHER_PODS:
+                working = words.count(len(candidate.working) + action.unseen, "pod")
+                example = f", such as {candidate.working[0].name}" if candidate.working else ""
+                return f"Removing it would also stop {working} of its owner or gang that may be working{example}."
+            case Protection.VOLUME_CLAIM:
+                return action.destroys
+            case Protection.NO_SAFE_ACTION:
+                return action.futile
+            case Protection.PRIORITY if waiter:
+                return _priority_text(candidate, waiter)
+            case Protection.BUDGET if candidate.over_budget:
+                return _budget_text(candidate.over_budget)
+            case Protection.OTHER_PLAN:
+                return f"{words.workload(*self._served[candidate.family])} also waits, and has a plan of its own."
+        return _TEXTS[reason]
 
     def _short_budget(self, candidate: Candidate) -> DisruptionBudget | None:
         """One that does not allow all its reclaimable pods to be removed."""
@@ -114,6 +115,18 @@ class Protections:
         analysis = self._analysis
         waiting: list[Wait | HeldBack] = [*analysis.waits, *analysis.held_back]
         return {analysis.owners.family(each.pod): each.key for each in waiting if each.key in analysis.plans}
+
+
+def _priority_text(candidate: Candidate, waiter: Waiter) -> str:
+    if outranks_in_queue(candidate, waiter):
+        return (
+            f"Its priority in Kueue is {candidate.queue_priority:,}, and the waiting workload's is only "
+            f"{waiter.queue_priority:,}."
+        )
+    if waiter.priority == UNKNOWN_PRIORITY:
+        return "The waiting workload's PriorityClass was not read, and may be the lower one."
+    text = f"Its priority is {candidate.priority:,}, and the waiting pod's is only {waiter.priority:,}."
+    return f"{text} Its replacement would take the room back." if candidate.action.replaced else text
 
 
 def _budget_text(budget: DisruptionBudget) -> str:

@@ -213,6 +213,8 @@ def _write_steps(out: Writer, steps: Sequence[Step]) -> None:
         out.paragraph(f"Next: {step.text}")
         for command in step.commands:
             out.command(command)
+        for command in step.undo:  # as a comment, so that pasting the whole block does not run it
+            out.command(f"# To undo: {command}")
 
 
 def _left_out(out: Writer, total: int, shown: int | None, noun: str) -> None:

@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any, TypeVar, cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpu_ledger import words
 from gpu_ledger.analysis.cluster.pipeline import ClusterAnalysis
@@ -15,19 +16,25 @@ from gpu_ledger.analysis.diagnosis.reasons.own_revision import OWN_REVISION
 from gpu_ledger.analysis.diagnosis.resource_name import UNKNOWN_RESOURCE
 from gpu_ledger.analysis.plans.alternatives import Change, alternatives, other_gpu_resources
 from gpu_ledger.analysis.plans.commands import Shell, Step
-from gpu_ledger.analysis.plans.plan import PlanKey
 from gpu_ledger.analysis.plans.reclaimable import Holder, Protection
-from gpu_ledger.analysis.plans.removal import removals
-from gpu_ledger.analysis.plans.steps import fix_step, removal_step
+from gpu_ledger.analysis.plans.steps import fix_step
 from gpu_ledger.analysis.scheduling.filters import node_conditions
 from gpu_ledger.analysis.scheduling.node_info import NodeInfo, lacking
 from gpu_ledger.analysis.scheduling.node_labels import model_of
 from gpu_ledger.model.pods import Pod
 from gpu_ledger.views.explain.details import alternative_text, details, rejecting_text, summary
+from gpu_ledger.views.explain.plan_steps import plan_steps
 from gpu_ledger.views.explain.protected import PodKey, ProtectedRow, Protections
 from gpu_ledger.views.rows import HolderRow, holder_row, supply_row
 
 _MOST_NODES = 10
+_CANNOT_BE_STOPPED = (
+    Protection.OTHER_PODS,
+    Protection.VOLUME_CLAIM,
+    Protection.NO_SAFE_ACTION,
+    Protection.JUST_FAILED,
+    Protection.UNHEALTHY_GPU,
+)
 _Rows = TypeVar("_Rows", bound=Hashable)
 
 
@@ -133,7 +140,7 @@ def wait_answer(
     planned = explanation.plan.holders if explanation.plan else ()
     holders = {h.pod.key: h for h in (*islice(explanation.holders, limit), *planned, *explanation.old_replicas[:1])}
     protected = protections.among(holders.values(), wait)
-    with_others = (holders[key] for key, row in protected.items() if row.reason is Protection.OTHER_PODS)
+    with_others = (holders[key] for key, row in protected.items() if row.reason in _CANNOT_BE_STOPPED)
     tied = [holder.pod for holder in with_others if not holder.in_service]
     most = limit and _MOST_NODES
     nodes = list({info.node.name: info for info in (*explanation.nodes_to_free, *explanation.nodes[:most])}.values())
@@ -149,7 +156,7 @@ def wait_answer(
         cause=wait.cause.name,
         reason=analysis.wait_reason(wait),
         certain=explanation.certain.name if explanation.certain else None,
-        summary=summary(explanation),
+        summary=summary(explanation, analysis.harmless_changes.get(wait.key)),
         details=list(details(explanation)),
         nodes=[rows.one_copy(_node_row(node_info, wait, analysis)) for node_info in nodes[:most]],
         nodes_total=len(explanation.nodes),
@@ -171,20 +178,15 @@ def wait_answer(
     )
 
 
-def plan_steps(
-    holders: Iterable[Holder], after: Iterable[PlanKey], analysis: ClusterAnalysis, shell: Shell
-) -> list[Step]:
-    steps = [removal_step(each, shell) for each in removals((holder.pod for holder in holders), analysis.owners)]
-    for namespace, workload in after:
-        text = f"Carry out the plan for {words.workload(namespace, workload)}."
-        steps.append(Step(text, [shell.gpu_ledger("explain", f"{namespace}/{workload.name}")]))
-    return steps
-
-
 def _next_steps(explanation: Explanation, tied: Sequence[Pod], analysis: ClusterAnalysis, shell: Shell) -> list[Step]:
-    """`tied` are stuck pods whose removal would stop pods that may be working."""
+    """`tied` are stuck pods for which there is no safe action."""
     plan = explanation.plan
-    steps = plan_steps(plan.holders, plan.after, analysis, shell) if plan else []
+    steps = plan_steps(explanation.wait.key, plan.holders, plan.after, analysis, shell) if plan else []
+    if change := analysis.harmless_changes.get(explanation.wait.key):
+        steps = [change.step(shell), replace(steps[0], text=f"If that is not possible: {steps[0].text}"), *steps[1:]]
+    if not explanation.wait.group.has_scheduler:
+        text = f"Check that the scheduler {explanation.wait.group.scheduling.scheduler} runs, or correct schedulerName."
+        steps.append(Step(text, [shell.kubectl("get", "leases", "-A")]))
     if plan and plan.leaving and not steps:
         steps.append(Step("Wait for the terminating pods to stop.", [shell.pods_on(plan.leaving[0].node)]))
     if explanation.stuck_peers:
@@ -198,7 +200,7 @@ def _next_steps(explanation: Explanation, tied: Sequence[Pod], analysis: Cluster
         return steps
     wait = explanation.wait
     if tied and explanation.complete and wait.removal_helps:
-        steps.append(fix_step(tied, "which cannot be removed without other pods", shell))
+        steps.append(fix_step(tied, "which cannot be removed safely", shell))
     may_help = wait.group.by_extender and not wait.removal_helps and wait.cause.name in ("exhausted", "fragmented")
     if may_help and (stuck := [h.pod for h in explanation.holders.notable if h.reclaimable and not h.idle]):
         steps.append(fix_step(stuck, "which may free enough", shell))

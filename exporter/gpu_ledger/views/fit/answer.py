@@ -136,4 +136,4 @@ def _possible(steps: Sequence[Step], outcome: Outcome) -> list[Step]:
     own = re.compile(
         rf"(-n {re.escape(namespace)} \S+ \S+|explain {re.escape(namespace)})/{re.escape(name)}(-new-\d+)?( |$)"
     )
-    return [Step(step.text, [command for command in step.commands if not own.search(command)]) for step in steps]
+    return [replace(step, commands=[each for each in step.commands if not own.search(each)]) for step in steps]

@@ -200,6 +200,24 @@ def test_a_user_who_may_read_one_namespace(plane, here, submit, sees_nodes):
     assert "may not list pods in the namespace 'default'" in run("explain", "default/x", kubeconfig).stderr
 
 
+def test_without_the_right_to_list_autoscalers_the_step_says_so(plane, here, submit, explain):
+    with closing(GpuNode(plane, here, gpus=1)):
+        spec = manifest("a/b", "crashing", nodeSelector={HOST: here})["spec"]
+        plane.create(controller("Deployment", f"{here}/held", spec))
+        eventually(lambda: plane.pods(f"fieldSelector=metadata.namespace={here},status.phase=Running"))
+        submit("next")
+        kinds = "--resource=nodes,pods,namespaces,deployments,replicasets,statefulsets,jobs"
+        plane.kubectl("create", "clusterrole", here, "--verb=list", kinds)
+        plane.kubectl("create", "clusterrolebinding", here, f"--clusterrole={here}", f"--serviceaccount={here}:default")
+        kubeconfig = plane.kubeconfig(here, token=plane.token_of(here, "default"))
+
+        [step] = eventually(lambda: (answer := explain("next"))["reclaim"] and answer["next_steps"])
+        [limited] = ask("explain", f"{here}/next", f"--kubeconfig={kubeconfig}")["waiting"][0]["next_steps"]
+
+    assert "Not checked" not in step["text"]
+    assert limited["text"].endswith("an autoscaler that would undo this. No HorizontalPodAutoscaler was read.")
+
+
 def test_as_a_kubectl_plugin_it_reads_the_cluster_that_kubectl_would(plane, here, submit, tmp_path):
     plane.create(node(here, {NVIDIA: 1}))
     submit("first")

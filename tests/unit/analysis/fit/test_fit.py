@@ -313,7 +313,8 @@ def test_priority(fit):
 def test_no_command_acts_on_the_workload_that_does_not_exist_yet(fit):
     row = fit(job(gpus=8))
 
-    assert row["next_steps"] == [{"text": "Add a larger node, or request fewer GPUs in each pod.", "commands": []}]
+    [step] = row["next_steps"]
+    assert (step["text"], step["commands"]) == ("Add a larger node, or request fewer GPUs in each pod.", [])
 
 
 def test_a_workload_that_exists_is_checked_as_a_copy(fit):

@@ -70,7 +70,7 @@ COMMANDS = {
     "a node": ([owned(crasher(), "Node", "a", "v1")], ["describe pod/crasher"]),
     "it has let go already": (
         [stuck_terminating(holder(deployment="web")), holder("other", deployment="web")],
-        ["delete pod/app --force --grace-period=0"],
+        ["delete pod/app --force --grace-period=0 --wait=false"],
     ),
     "a Deployment of one": ([crasher(deployment="web")], ["scale deployment/web --replicas=0"]),
     "a Deployment whose other replicas work": (
@@ -87,14 +87,13 @@ COMMANDS = {
     "a Job": ([job(crasher())], [f"patch job/train {SUSPEND}"]),
     "a Job that Kueue admitted": (
         [marked(job(crasher()), annotations={"kueue.x-k8s.io/workload": "job-train-1a2b3"})],
-        ["delete job/train"],
+        ["""patch workload.kueue.x-k8s.io/job-train-1a2b3 --type=merge -p '{"spec":{"active":false}}'"""],
     ),
     "a CronJob whose Job Kueue admitted": (
         [marked(job(crasher(), NIGHTLY), annotations={"kueue.x-k8s.io/workload": "job-nightly-1a2b3"})],
         [f"patch cronjob/nightly {SUSPEND}", f"delete job/{NIGHTLY}"],
     ),
-    "a CronJob": ([job(crasher(), NIGHTLY)], [f"patch cronjob/nightly {SUSPEND}", f"patch job/{NIGHTLY} {SUSPEND}"]),
-    "Volcano's kind of Job": ([job(crasher(), api="batch.volcano.sh/v1alpha1")], ["delete job.batch.volcano.sh/train"]),
+    "a CronJob": ([job(crasher(), NIGHTLY)], [f"patch cronjob/nightly {SUSPEND}", f"delete job/{NIGHTLY}"]),
     "an MPIJob and its launcher": (
         [
             owned(crasher(), "MPIJob", "ring", "kubeflow.org/v2beta1"),
@@ -180,7 +179,7 @@ def test_only_the_ray_worker_group_is_emptied_while_another_group_may_be_working
         "replicas": 0,
         "scaleStrategy": {"workersToDelete": ["crasher", "twin"]},
     }
-    assert "This also stops twin." in answer["text"]
+    assert "This also stops the work of twin." in answer["text"]
 
 
 WITH_OTHERS = {
@@ -224,7 +223,8 @@ def test_a_holder_is_not_named_if_removing_it_would_stop_a_pod_that_may_be_worki
                 holder(deployment="web"),
                 owned(manifest("apps/v1", "Deployment", "web"), "Model", "m", "example.com/v1"),
             ],
-            "belongs to Model ml/m, whose operator may undo the change",
+            "Shrink or stop Model ml/m. GPU Ledger knows no command for that kind of owner. Its controller may undo a "
+            "change to the Deployment web.",
         ),
     ],
 )

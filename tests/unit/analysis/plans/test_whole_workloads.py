@@ -168,22 +168,14 @@ def test_a_gang_can_never_fit_only_if_nodes_that_may_come_back_are_too_few(third
     assert (answer["cause"], answer["reason"], answer["reclaim"]) == (cause, "gang", [])
 
 
-@pytest.mark.parametrize(
-    ("free", "cause", "alternatives"),
-    [
-        ((7, 7), "exhausted", ["Request 7 instead of 8: the whole gang then fits."]),
-        ((7, 3), "exhausted", ["Request 3 instead of 8: the whole gang then fits."]),
-        ((8, 4, 4), "fragmented", ["Request 4 instead of 8: the whole gang then fits."]),
-        ((1, 0), "exhausted", []),
-    ],
-)
-def test_an_alternative_is_given_only_if_the_whole_gang_would_fit(free, cause, alternatives):
-    holders = [holder(name, 8 - left, on=name) for name, left in zip("abc", free, strict=False)]
-    one_more = node("tainted", {NVIDIA: 8 * (8 not in free)}, taints=[{"key": "x", "effect": "NoSchedule"}])
+@pytest.mark.parametrize(("tainted_nodes", "alternatives"), [("t", []), ("tu", ["tolerate"])])
+def test_a_gang_is_offered_only_a_change_that_fits_all_its_pods_at_their_size(tainted_nodes, alternatives):
+    holders = [holder(name, on=name) for name in "ab"]
+    tainted = [node(name, {NVIDIA: 8}, taints=[{"key": "x", "effect": "NoSchedule"}]) for name in tainted_nodes]
 
-    answer = planned(*nodes("abc"[: len(free)], 8), one_more, *holders, *(pytorch(waiter(n, 8)) for n in "xy"))["train"]
+    answer = planned(*nodes("ab", 8), *tainted, *holders, *(pytorch(waiter(n, 8)) for n in "xy"))["train"]
 
-    assert (answer["cause"], [each["text"] for each in answer["waiting"][0]["alternatives"]]) == (cause, alternatives)
+    assert [each["change"] for each in answer["waiting"][0]["alternatives"]] == alternatives
 
 
 def test_workloads_are_served_by_priority_and_then_age():
@@ -231,14 +223,6 @@ def test_of_two_gangs_that_block_each_other_the_younger_gives_way():
     plans = planned(*nodes("ab"), *ranks, usage={"old-0": PARKED, "young-0": PARKED})
 
     assert (plans["old"]["reclaim"], plans["young"]["reclaim"]) == (["young-0"], [])
-
-
-def test_a_plan_warns_of_an_older_gang_whose_pods_could_take_the_room():
-    ranks = [pytorch(waiter(name, since=LONG_AGO)) for name in "xy"]
-
-    answer = planned(*nodes("ab"), *crashers("a"), holder(on="b"), *ranks, waiter())["next"]
-
-    assert "PyTorchJob ml/train has no plan, but the scheduler may give its pods that room first." in answer["text"]
 
 
 def test_stuck_goes_before_idle_low_priority_before_high_and_few_owners_before_many():

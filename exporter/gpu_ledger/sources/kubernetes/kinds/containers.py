@@ -1,5 +1,6 @@
 """A pod's containers and their requests, from its spec and status."""
 
+import re
 from collections.abc import Iterator, Sequence
 from sys import intern
 
@@ -13,6 +14,7 @@ from gpu_ledger.sources.kubernetes.kinds.decode import amounts, condition, secon
 
 _NO_CONTAINER_STATUS = schema.ContainerStatus()
 _LONGEST_MESSAGE = 1000
+_BACK_OFF = re.compile(r"back-off (?:(\d{1,3})m)?(\d{1,2})s ", re.IGNORECASE)
 _LIMITED = ("cpu", "memory", "ephemeral-storage")  # a ResourceQuota counts no other limits
 
 
@@ -101,6 +103,8 @@ def _container(
         exit=_exit(state.terminated),
         previous_exit=_exit(status.last_state.terminated),
         message=_why_not_started(status),
+        back_off=_back_off(state.waiting.message) if state.waiting else 0,
+        gpu_unhealthy=_has_unhealthy_device(status),
         claims=(
             *((use.name, use.request or "") for use in resources.claims or ()),
             *(("", mapping.request_name) for mapping in mappings if mapping.container_name == spec.name),
@@ -123,6 +127,16 @@ def _why_not_started(status: schema.ContainerStatus) -> str:
     if last and last.reason in ("StartError", "ContainerCannotRun") and not status.state.running:
         return last.message[:_LONGEST_MESSAGE]
     return waiting.message[:_LONGEST_MESSAGE] if waiting and waiting.reason != "CrashLoopBackOff" else ""
+
+
+def _back_off(message: str) -> int:
+    match = _BACK_OFF.match(message)
+    return 60 * int(match[1] or 0) + int(match[2]) if match else 0
+
+
+def _has_unhealthy_device(status: schema.ContainerStatus) -> bool:
+    devices = (device for each in status.allocated_resources_status or () for device in each.resources or ())
+    return any(device.health == "Unhealthy" for device in devices)
 
 
 def _exit(detail: schema.StateDetail | None) -> Exit | None:

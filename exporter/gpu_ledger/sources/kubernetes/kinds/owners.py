@@ -4,10 +4,11 @@ from sys import intern
 
 import msgspec
 
-from gpu_ledger.analysis.owners.membership import KAI, VOLCANO
+from gpu_ledger.analysis.owners.membership import KAI, QUEUE_LABEL, VOLCANO
 from gpu_ledger.analysis.owners.workloads import owner_of
 from gpu_ledger.analysis.pods.resources import GpuResources
-from gpu_ledger.model.owners import DisruptionBudget, Enqueued, OwnerObject
+from gpu_ledger.model.copies import one_copy
+from gpu_ledger.model.owners import DisruptionBudget, Enqueued, OwnerObject, Scale, WorkerGroup
 from gpu_ledger.model.quotas import NON_PREEMPTIBLE
 from gpu_ledger.sources.kubernetes.kinds.controllers import missing_pods
 from gpu_ledger.sources.kubernetes.kinds.decode import Json, amounts, condition, controller, decoding, seconds
@@ -17,6 +18,21 @@ from gpu_ledger.sources.kubernetes.kinds.schema import Condition, Int64, Metadat
 
 class _WorkerGroup(Shape, frozen=True):
     group_name: str = ""
+    replicas: Int64 | None = None
+    min_replicas: Int64 | None = None
+
+
+class _Ordinals(Shape, frozen=True):
+    start: Int64 = 0
+
+
+class _Retention(Shape, frozen=True):
+    when_scaled: str = ""
+    when_deleted: str = ""
+
+
+class _GroupTemplate(Shape, frozen=True):
+    persistent_volume_claim_retention_policy: _Retention | None = None
 
 
 class _ElasticPolicy(Shape, frozen=True):
@@ -31,10 +47,18 @@ class _Spec(Shape, frozen=True):
     min_resources: Quantities | None = None
     priority_class_name: str | None = None
     preemptibility: str = ""
+    replicas: Int64 | None = None
+    ordinals: _Ordinals | None = None
+    pod_management_policy: str = ""
+    scaling_mode: str = ""
+    persistent_volume_claim_retention_policy: _Retention | None = None
+    leader_worker_template: _GroupTemplate | None = None
+    pod_replacement_policy: str = ""
 
 
 class _Status(Shape, frozen=True):
     replicas: Int64 = 0
+    terminating: Int64 | None = None
     phase: str = ""
     conditions: list[Condition] | None = None
 
@@ -70,18 +94,47 @@ def decode_owner(raw: Json, resources: GpuResources, group: str, kind: str) -> O
         identity = owner_of(f"{group}/", kind, owner.metadata.name)
         missing = None if identity.group else missing_pods(raw, identity, resources)
         enqueued = _enqueued(owner, group) if group in (VOLCANO, KAI) else None
-    if kind == "ReplicaSet" and not missing:
+    spec, status, above = owner.spec or _Spec(), owner.status or _Status(), controller(owner.metadata)
+    if kind == "ReplicaSet" and above and not missing:
         return None
-    spec, above = owner.spec or _Spec(), controller(owner.metadata)
-    facts = (
-        None if above and above.kind == "CronJob" else above,  # the pods' names give the CronJob
-        owner.status.replicas if owner.status else 0,
-        spec.min_member or (spec.elastic_policy.min_replicas if spec.elastic_policy else 0) or 0,
-        tuple(group.group_name for group in spec.worker_group_specs or ()),
-        missing,
-        enqueued,
+    ended = (each.status == "True" for each in status.conditions or () if each.type in ("Succeeded", "Failed"))
+    namespace = intern(owner.metadata.namespace)
+    record = OwnerObject(
+        namespace,
+        identity,
+        controller=None if above and above.kind == "CronJob" else above,  # the pods' names give the CronJob
+        replicas=status.replicas,
+        minimum=spec.min_member or (spec.elastic_policy.min_replicas if spec.elastic_policy else 0) or 0,
+        worker_groups=tuple(
+            WorkerGroup(each.group_name, each.replicas or 0, each.min_replicas or 0)
+            for each in spec.worker_group_specs or ()
+        ),
+        missing=missing,
+        enqueued=enqueued,
+        scale=_scale(spec),
+        finished=group == "kubeflow.org" and any(ended),
+        in_kueue=QUEUE_LABEL in (owner.metadata.labels or {}),
+        awaits_termination=bool(status.terminating) and spec.pod_replacement_policy == "Failed",
     )
-    return OwnerObject(intern(owner.metadata.namespace), identity, *facts) if any(facts) else None
+    return None if record == OwnerObject(namespace, identity) else record
+
+
+def _scale(spec: _Spec) -> Scale | None:
+    if spec.replicas is None:
+        return None
+    own = spec.persistent_volume_claim_retention_policy or _Retention()
+    # A LeaderWorkerSet scales down by deleting each group's StatefulSet of workers.
+    of_groups = (
+        spec.leader_worker_template or _GroupTemplate()
+    ).persistent_volume_claim_retention_policy or _Retention()
+    scale = Scale(
+        desired=spec.replicas,
+        first_ordinal=spec.ordinals.start if spec.ordinals else 0,
+        parallel=spec.pod_management_policy == "Parallel",
+        deletes_claims="Delete" in (own.when_scaled, of_groups.when_scaled, of_groups.when_deleted),
+        ignored=spec.scaling_mode == "DaemonSet",
+    )
+    return one_copy(scale)
 
 
 def _enqueued(pod_group: _Owner, group: str) -> Enqueued | None:

@@ -22,6 +22,7 @@ from gpu_ledger.sources.kubernetes.kinds.sharing import chooses_cards, share_req
 _PODS = msgspec.json.Decoder(schema.Pod, strict=False)
 _NO_ANNOTATIONS = schema.Annotations()
 _UNBOUND = msgspec.json.Decoder(schema.UnboundPod, strict=False)
+_MAKE_CLAIMS = ("StatefulSet", "NodeSet")
 _SPECS = msgspec.json.Decoder(schema.PodSpec, strict=False)
 _SCHEDULING_SPECS = msgspec.json.Decoder(schema.SchedulingSpec, strict=False)
 
@@ -29,7 +30,16 @@ _SCHEDULING_SPECS = msgspec.json.Decoder(schema.SchedulingSpec, strict=False)
 def decode_pod(raw: Json, resources: GpuResources) -> Pod:
     with decoding("pod", raw):
         pod = _PODS.decode(raw)
-        return _pod(pod, None if pod.spec.node_name else _UNBOUND.decode(raw).spec, resources)
+        record = _pod(pod, None if pod.spec.node_name else _UNBOUND.decode(raw).spec, resources)
+        if record.containers and record.owner and record.owner.kind in _MAKE_CLAIMS:
+            return msgspec.structs.replace(record, replica_claims=_replica_claims(raw, record.name))
+        return record
+
+
+def _replica_claims(raw: Json, pod: str) -> tuple[str, ...]:
+    """A claim that is made from a volumeClaimTemplate has the pod's name at its end."""
+    claims = (volume.persistent_volume_claim for volume in _UNBOUND.decode(raw).spec.volumes or ())
+    return tuple(claim.claim_name for claim in claims if claim and claim.claim_name.endswith(f"-{pod}"))
 
 
 def template_pod(template: schema.Template, of: schema.Metadata, owner: Owner | None, resources: GpuResources) -> Pod:
@@ -88,7 +98,7 @@ def _pod(pod: schema.Pod, unbound: schema.SchedulingSpec | None, resources: GpuR
         scheduling=scheduling,
         priority=spec.priority or 0,
         owner=one_copy(owner) if owner else None,
-        membership=one_copy(membership_of(owner, labels, annotations, ranked=ranked)),
+        membership=one_copy(membership_of(owner, labels, annotations, ranked=ranked, native_gang=_native_gang(spec))),
     )
     claims = tuple(_claims(spec, status))
     starting = component(record.namespace, record.name) and not all(c.ready or done(c) for c in containers)
@@ -107,10 +117,24 @@ def _pod(pod: schema.Pod, unbound: schema.SchedulingSpec | None, resources: GpuR
         revision=intern(revision_of(labels)),
         failure=Failure(status.reason, status.message or "") if status.phase == "Failed" and status.reason else None,
         allowance=allowance(metadata),
+        has_finalizers=bool(metadata.finalizers),
+        deletion_cost=_whole_number(annotations.deletion_cost or annotations.slurm_deletion_cost),
         traits=one_copy(quota_traits(spec, containers)),
         claims=claims,
         via_claim=tuple({mapping.resource_name for mapping in extended.request_mappings}) if extended else (),
     )
+
+
+def _native_gang(spec: schema.PodSpec) -> str:
+    group = spec.scheduling_group or spec.workload_ref
+    return "/".join(msgspec.structs.astuple(group)) if group else ""
+
+
+def _whole_number(text: str | int | None) -> int:
+    try:
+        return int(text or 0)
+    except ValueError:
+        return 0
 
 
 def _claims(spec: schema.PodSpec, status: schema.PodStatus) -> Iterator[ClaimRef]:
@@ -140,4 +164,6 @@ def _scheduling(spec: schema.SchedulingSpec, pod: schema.Pod, ignored: Sequence[
         ),
         privileged=any(each.security_context and each.security_context.privileged for each in spec.containers),
         chooses_cards=chooses_cards(pod.metadata.annotations or _NO_ANNOTATIONS),
+        preempts=spec.preemption_policy != "Never",
+        attempted=scheduled is not None or not pod.metadata.uid,  # a template's pod does not exist yet
     )

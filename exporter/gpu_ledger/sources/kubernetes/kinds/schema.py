@@ -5,6 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Raw, Struct, field
 
+from gpu_ledger.analysis.owners.kinds import DELETION_COST, PAUSED_REPLICAS, SLURM_DELETION_COST
 from gpu_ledger.analysis.owners.membership import Marks
 from gpu_ledger.analysis.pods.annotations import ALLOWANCE
 from gpu_ledger.model.placement import Requirement, SelectorTerm, Taint, Toleration
@@ -76,6 +77,9 @@ class Annotations(Marks, frozen=True):
     kai_gpus: str | float | None = field(default=None, name="gpu-fraction-num-devices")
     idle_allowance: str | None = field(default=None, name=ALLOWANCE)
     job_index: str | int | None = field(default=None, name="batch.kubernetes.io/job-completion-index")
+    deletion_cost: str | int | None = field(default=None, name=DELETION_COST)
+    slurm_deletion_cost: str | int | None = field(default=None, name=SLURM_DELETION_COST)
+    paused_replicas: str | int | None = field(default=None, name=PAUSED_REPLICAS)
 
 
 class Metadata(Shape, frozen=True):
@@ -88,6 +92,7 @@ class Metadata(Shape, frozen=True):
     owner_references: list[Owner] | None = None
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
+    finalizers: list[str] | None = None
 
 
 class Condition(Shape, frozen=True):
@@ -161,6 +166,15 @@ class PodAffinities(Shape, frozen=True):
     pod_anti_affinity: PodAffinity | None = None
 
 
+class GroupReference(Shape, frozen=True):
+    """To one of Kubernetes's own gangs. The first field is from version 1.36, and the others from before it."""
+
+    pod_group_name: str = ""
+    name: str = ""
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+
+
 class PodSpec(Shape, frozen=True):
     containers: list[Container]
     init_containers: list[Container] | None = None
@@ -175,6 +189,8 @@ class PodSpec(Shape, frozen=True):
     subdomain: str | None = None
     host_network: bool | None = None
     resource_claims: list[PodClaim] | None = None
+    scheduling_group: GroupReference | None = None
+    workload_ref: GroupReference | None = None
 
 
 class StateDetail(Shape, frozen=True):
@@ -191,6 +207,14 @@ class ContainerState(Shape, frozen=True):
     terminated: StateDetail | None = None
 
 
+class DeviceHealth(Shape, frozen=True):
+    health: str = ""
+
+
+class ResourceStatus(Shape, frozen=True):
+    resources: list[DeviceHealth] | None = None
+
+
 class ContainerStatus(Shape, frozen=True):
     name: str = ""
     ready: bool = False
@@ -199,6 +223,7 @@ class ContainerStatus(Shape, frozen=True):
     last_state: ContainerState = ContainerState()
     resources: Resources | None = None
     allocated_resources: Quantities | None = None
+    allocated_resources_status: list[ResourceStatus] | None = None
 
 
 class RequestMapping(Shape, frozen=True):
@@ -291,6 +316,7 @@ class Named(Shape, frozen=True):
 class SchedulingSpec(Shape, frozen=True):
     containers: list[Secured]
     scheduler_name: str | None = None
+    preemption_policy: str | None = None
     scheduling_gates: list[Named] | None = None
     node_selector: dict[str, str] | None = None
     affinity: Affinity | None = None

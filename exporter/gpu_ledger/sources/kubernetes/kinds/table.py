@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from gpu_ledger.analysis.owners.kinds import KUBEFLOW_JOBS
 from gpu_ledger.analysis.owners.membership import COSCHEDULING, KAI, KUEUE, VOLCANO
 from gpu_ledger.analysis.pods.resources import GpuResources
 from gpu_ledger.model.cluster import Cluster, DaemonSet, Namespace, Node
 from gpu_ledger.model.events import Event
-from gpu_ledger.model.owners import DisruptionBudget, OwnerObject
+from gpu_ledger.model.owners import Autoscaler, DisruptionBudget, OwnerObject
 from gpu_ledger.model.pods import Pod
 from gpu_ledger.model.quotas import Flavor, KueueWorkload, LocalQueue, PriorityClass, Quota, QuotaObjects
 from gpu_ledger.model.volumes import Volume, VolumeClaim
 from gpu_ledger.sources.kubernetes.kinds import dra, kubevirt, kueue, owners, queues, resource_quotas, volumes
+from gpu_ledger.sources.kubernetes.kinds.autoscalers import decode_autoscaler
 from gpu_ledger.sources.kubernetes.kinds.daemon_sets import decode_daemon_set
 from gpu_ledger.sources.kubernetes.kinds.decode import Json, decode_namespace, decode_node
 from gpu_ledger.sources.kubernetes.kinds.events import decode_event
@@ -42,6 +44,9 @@ def optional_kinds(resources: GpuResources) -> list[Kind]:
         decode = partial(owners.decode_owner, resources=resources, group=group, kind=kind)
         return Kind("owners", group, kind, decode, version)
 
+    def autoscaler(group: str, version: str, kind: str) -> Kind:
+        return Kind("autoscalers", group, kind, partial(decode_autoscaler, group=group, kind=kind), version)
+
     def queue(group: str, kind: str, decode: Decode, version: str = "") -> Kind:
         return Kind("queues", group, kind, decode, version, namespaced=False)
 
@@ -52,7 +57,11 @@ def optional_kinds(resources: GpuResources) -> list[Kind]:
         owner("jobset.x-k8s.io", "v1alpha2", "JobSet"),
         owner("leaderworkerset.x-k8s.io", "v1", "LeaderWorkerSet"),
         owner("ray.io", "v1", "RayCluster"),
-        owner("kubeflow.org", "v1", "PyTorchJob"),
+        *(owner("kubeflow.org", "v1", kind) for kind in KUBEFLOW_JOBS),
+        owner("kubeflow.org", "v2beta1", "MPIJob"),
+        owner("apps.nvidia.com", "v1alpha1", "NIMService"),
+        owner("grove.io", "v1alpha1", "PodCliqueSet"),
+        owner("slinky.slurm.net", "v1beta1", "NodeSet"),
         Kind("owners", kubevirt.GROUP, kubevirt.KIND, partial(kubevirt.decode_instance, resources=resources), "v1"),
         owner(VOLCANO, "v1beta1", "PodGroup"),
         owner(KAI, "v2alpha2", "PodGroup"),
@@ -61,6 +70,8 @@ def optional_kinds(resources: GpuResources) -> list[Kind]:
         Kind("volumes", "", "PersistentVolumeClaim", volumes.decode_volume_claim),
         Kind("volumes", "", "PersistentVolume", volumes.decode_volume, namespaced=False),
         Kind("budgets", "policy", "PodDisruptionBudget", owners.decode_budget),
+        autoscaler("autoscaling", "v1", "HorizontalPodAutoscaler"),
+        autoscaler("keda.sh", "v1alpha1", "ScaledObject"),
         Kind("quotas", "", "ResourceQuota", resource_quotas.decode_resource_quota),
         Kind("quotas", "scheduling.k8s.io", "PriorityClass", resource_quotas.decode_priority_class, "v1", False),
         Kind("kueue", KUEUE, "Workload", partial(kueue.decode_workload, resources=resources)),
@@ -108,6 +119,7 @@ def cluster_of(records: Iterable[object]) -> Cluster:
         namespaces=each(Namespace),
         owners=each(OwnerObject),
         budgets=each(DisruptionBudget),
+        autoscalers=each(Autoscaler),
     )
 
 

@@ -4,6 +4,7 @@ from sys import intern
 
 import msgspec
 
+from gpu_ledger.analysis.owners.workloads import owner_of
 from gpu_ledger.model.copies import one_copy
 from gpu_ledger.model.volumes import Volume, VolumeClaim
 from gpu_ledger.sources.kubernetes.kinds.decode import Json, decoding
@@ -30,7 +31,9 @@ _OBJECTS = msgspec.json.Decoder(_Object, strict=False)
 def decode_volume_claim(raw: Json) -> VolumeClaim:
     with decoding("PersistentVolumeClaim", raw):
         claim = _OBJECTS.decode(raw)
-    return VolumeClaim(intern(claim.metadata.namespace), claim.metadata.name, intern(claim.spec.volume_name))
+    metadata = claim.metadata
+    owners = tuple(owner_of(each.api_version, each.kind, each.name) for each in metadata.owner_references or ())
+    return VolumeClaim(intern(metadata.namespace), metadata.name, intern(claim.spec.volume_name), owners)
 
 
 def decode_volume(raw: Json) -> Volume:

@@ -1,0 +1,1 @@
+"""How a holder is stopped for good, and what else that does."""
