@@ -187,6 +187,10 @@ class ControlPlane:
         """The pod, once the scheduler has bound or refused it."""
         return eventually(lambda: scheduled_condition(current := self.call("GET", pod_path(pod))) and current)
 
+    def refused(self, pod):
+        """For a pod whose scheduler does not run here: report it as that scheduler would."""
+        return self.set_status(pod, conditions=[{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}])
+
     def started(self, pod):
         """The pod, once a stand-in node has started it."""
         return eventually(lambda: "startTime" in (current := self.call("GET", pod_path(pod)))["status"] and current)

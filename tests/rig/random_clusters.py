@@ -203,7 +203,7 @@ def _requests(rng, gpus):
 
 def _bound(rng, path, host, gpus):
     fate = rng.choice(["crashing"] * 6 + ["running"] * 3 + ["finished", "terminating", "resizing"])
-    reported = waiting("main", "CrashLoopBackOff", 9) if fate == "crashing" else running("main", 1e9)
+    reported = waiting("main", "CrashLoopBackOff", 390) if fate == "crashing" else running("main", 1e9)
     if fate == "resizing":
         reported |= {"resources": {"requests": {"cpu": "6"}}, "allocatedResources": {"cpu": rng.choice("17")}}
     status = {"phase": "Succeeded" if fate == "finished" else "Running", "containerStatuses": [reported]}

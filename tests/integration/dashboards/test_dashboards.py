@@ -107,7 +107,7 @@ def test_the_overview_goes_from_capacity_to_active(view):
         "Wasted units": ["11"],
         "Stranded units": ["1"],
         "Use unknown": ["none"],
-        "Waiting pods": ["5"],
+        "Waiting pods": ["6"],
     }
     assert list(view("overview").figures(FUNNEL).items()) == [
         ("Capacity", "35"),
@@ -186,6 +186,7 @@ def test_each_incidents_pod_waits_with_its_cause(view):
         ("research/trainer", "claim", "1"),
         ("media/photos-0", "exhausted", "1"),
         ("research/finetune", "not_advertised", "1"),
+        ("research/evaluate", "exhausted", "2"),
         ("serving/triton-3", "exhausted", "1"),
         ("vision/distill-worker-0", "exhausted", "1"),
     ]
@@ -222,18 +223,19 @@ def test_each_workload_has_its_plan_whichever_node_is_selected(view):
     waiting = view("waiting", START + 60, node="home")
 
     assert sorted(rows(waiting, PLANS, "Blocks", "Pod")) == [
+        ("research/evaluate", "research/indexer"),
         ("serving/triton", "default/model-0"),
         ("speech/asr-v2", "speech/asr-v1-0"),
         ("vision/distill", "vision/sketchbook"),
     ]
-    assert waiting.figure("Blocking pods") == "3"
+    assert waiting.figure("Blocking pods") == "4"
 
 
 def test_free_units_and_how_scattered_they_are(view):
     by_resource = rows(view("waiting"), "Free GPU units and fragmentation", "Resource", "Total free", "Largest request")
 
     assert {
-        ("nvidia.com/gpu", "4", "1"),
+        ("nvidia.com/gpu", "4", "2"),
         ("amd.com/gpu", "0", "1"),
         ("nvidia.com/gpu-1gb", "not advertised", "1"),
     } < set(by_resource)

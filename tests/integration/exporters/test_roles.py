@@ -87,6 +87,7 @@ def test_all_once_shows_each_way_that_a_pod_holds_a_gpu(node, start_pod, credent
         "budgets": 1,
         "quotas": 1,
         "daemonsets": 1,
+        "autoscalers": 1,
         "volumes": 1,
         "node": 1,
         "kubelet": 1,

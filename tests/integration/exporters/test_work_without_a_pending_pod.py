@@ -135,6 +135,7 @@ def test_without_the_right_to_read_events_it_says_so_and_carries_on(plane, progr
             "budgets": 1,
             "quotas": 1,
             "daemonsets": 1,
+            "autoscalers": 1,
             "volumes": 1,
             "dra": 1,
             "namespaces": 1,

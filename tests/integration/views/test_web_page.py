@@ -61,7 +61,7 @@ def test_the_demo_shows_the_incident_and_loads_nothing_else(tab, programs, width
     assert Color(holder.evaluate("e => getComputedStyle(e).borderLeftColor")) == Color(COLOURS[State.FAILING])
     assert holder.bounding_box()["y"] < 500
     assert tab.locator("nav a").all_inner_texts() == [
-        "5 pods waiting",
+        "6 pods waiting",
         "2 workloads held back by quota",
         "9 pods wasting GPUs",
         "0 pods with unknown usage",

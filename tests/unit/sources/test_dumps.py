@@ -51,7 +51,7 @@ FORMS = {
     "typed in the wrong case": [YAML.replace("kind: Pod", "kind: pod").replace("v1", "V1")],
     "several files that overlap": [json.dumps(ITEMS[1]), YAML],
     "copied from a terminal": [
-        f"PS C:\\> kubectl get nodes,pods,ns,pdb,deploy,sts,jobs,hpa,pvc -A -o json\nWarning: v1 is deprecated\n// by hand\n{JSON}"
+        f"PS C:\\> kubectl get nodes,pods -A -o json\nWarning: v1 is deprecated\n// by hand\n{JSON}"
     ],
     "several files, backwards": [json.dumps(item) for item in reversed(ITEMS)],
     "an older copy of a pod comes later": [

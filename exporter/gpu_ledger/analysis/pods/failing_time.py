@@ -27,7 +27,7 @@ def _looping(pod: Pod, container: Container, now: float) -> float:
     """Without a readiness probe, a pod is Ready during each of its short runs."""
     last, age = container.exit or container.previous_exit, now - (pod.since or now)
     if last is None or last.finished is None:  # as in a dump that someone has trimmed
-        return age if container.restarts >= _MANY_RESTARTS else 0
+        return max(container.restarts * _FIRST_BACK_OFF, container.back_off - _FIRST_BACK_OFF)
     if last.started and last.finished - last.started > _SHORT_RUN:
         return 0
     if container.restarts >= _MANY_RESTARTS and age / container.restarts < BACKOFF_RESET:

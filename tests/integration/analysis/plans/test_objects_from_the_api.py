@@ -34,7 +34,7 @@ def test_a_pod_group_and_a_budget_decide_the_plan(plane, named):
     plane.create(manifest("scheduling.run.ai/v2alpha2", "PodGroup", "train", {"minMember": 3}))
     for name in "ab":
         plane.create(node(name, {NVIDIA: 1}))
-    plane.set_status(plane.create(holder("crasher")), containerStatuses=[waiting("main", "CrashLoopBackOff")])
+    plane.set_status(plane.create(holder("crasher")), containerStatuses=[waiting("main", "CrashLoopBackOff", 390)])
     server = marked(holder("server", 0, on="b", initContainers=[container("warm-up", {NVIDIA: 1})]), {"app": "chat"})
     plane.set_status(
         plane.create(server),
@@ -44,7 +44,8 @@ def test_a_pod_group_and_a_budget_decide_the_plan(plane, named):
     )
     ranks = [waiter(f"rank-{number}", schedulerName="kai") for number in range(3)]
     for pod in (holder("launcher", 0), *ranks):
-        plane.create(marked(pod, annotations={"pod-group-name": "train"}))
+        created = plane.create(marked(pod, annotations={"pod-group-name": "train"}))
+    plane.refused(created)
 
     assert named() == {"crasher", "server"}
     plane.create(budget("chat", 0, matchLabels={"app": "chat"}))
@@ -61,7 +62,7 @@ def test_the_command_goes_to_the_owner_of_the_pods_owner(plane, credentials):
     cluster = plane.create(owned_by(manifest("ray.io/v1", "RayCluster", "llm-x7k2p"), "RayService", "llm", "ray.io/v1"))
     worker = owned_by(holder("worker", on="elsewhere"), "RayCluster", "llm-x7k2p", "ray.io/v1")
     worker["metadata"]["ownerReferences"][0]["uid"] = cluster["metadata"]["uid"]
-    plane.set_status(plane.create(worker), containerStatuses=[waiting("main", "CrashLoopBackOff")])
+    plane.set_status(plane.create(worker), containerStatuses=[waiting("main", "CrashLoopBackOff", 390)])
 
     [answer] = ask("explain", "ray/worker", f"--kubeconfig={credentials}")["not_waiting"]
 

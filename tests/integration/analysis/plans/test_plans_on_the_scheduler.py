@@ -24,11 +24,7 @@ def clusters(plane, first_seed):
         ranks = [
             plane.create(in_job(pod(f"{cluster.name}/rank-{n}", {}, 0, **s, **scheduler), "gang")) for n, s in specs
         ]
-        if cluster.all_or_none:  # as a gang scheduler would report
-            refused = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
-            ranks = [plane.set_status(rank, conditions=[refused]) for rank in ranks]
-        else:
-            ranks = list(map(plane.decided, ranks))
+        ranks = list(map(plane.refused if cluster.all_or_none else plane.decided, ranks))
         unbound = [
             (rank, spec) for rank, spec in zip(ranks, cluster.gang, strict=True) if "nodeName" not in rank["spec"]
         ]

@@ -135,7 +135,9 @@ def test_the_suggested_command_frees_the_gpu_for_good_and_leaves_other_pods_runn
         running = eventually(lambda: len(listed := plane.pods(query)) == replicas and listed)
         # Still Ready, as between two crashes, so that only our annotation singles it out.
         *spared, crasher = running
-        plane.set_status(crasher, containerStatuses=[waiting("main", "CrashLoopBackOff", 2)])  # within a Job's limit
+        looping = waiting("main", "CrashLoopBackOff", 5)  # within a Job's limit
+        looping["state"]["waiting"]["message"] = "back-off 5m0s restarting failed container=main"
+        plane.set_status(crasher, containerStatuses=[looping])
         submit("next")
 
         follow_advice(explain("next"))

@@ -25,7 +25,7 @@ def clusters(plane, first_seed):
     def build(cluster):
         populate(plane, cluster.nodes, cluster.bound)
         # No scheduler takes this one, so it is still there to be explained if its twin is placed.
-        plane.create(pod(f"{cluster.name}/asked", {}, 0, **cluster.probe, schedulerName="nobody"))
+        plane.refused(plane.create(pod(f"{cluster.name}/asked", {}, 0, **cluster.probe, schedulerName="nobody")))
 
     made = {cluster.name: cluster for cluster in map(random_cluster, range(first_seed, first_seed + BATCH))}
     each(build, made.values())

@@ -33,7 +33,7 @@ def probe(cluster, name, **spec):
 def clusters(plane, first_seed):
     def build(cluster):
         populate(plane, (*cluster.volumes, *cluster.nodes), cluster.bound)
-        plane.create(probe(cluster, "asked", schedulerName="nobody"))
+        plane.refused(plane.create(probe(cluster, "asked", schedulerName="nobody")))
 
     made = [random_cluster_with_rules(seed) for seed in range(first_seed, first_seed + BATCH)]
     each(build, made)
