@@ -35,18 +35,22 @@ spec:
           )
           or on (cluster, namespace, workload_kind, workload) group by (cluster, namespace, workload_kind, workload) (gpuledger_workload_blocked_seconds)
         )
+        * on (cluster, namespace, workload_kind, workload) group_left (detail) topk by (cluster, namespace, workload_kind, workload) (1,
+          group by (cluster, namespace, workload_kind, workload, detail) (gpuledger_workload_alternative)
+          or on (cluster, namespace, workload_kind, workload) group by (cluster, namespace, workload_kind, workload) (gpuledger_workload_blocked_seconds)
+        )
         unless on (cluster, namespace, workload_kind, workload) gpuledger_workload_blocker_idle_seconds <= 3600
       keep_firing_for: 5m
       labels:
         severity: critical
         source: ''
+        detail: ''
       annotations:
         summary: A workload cannot be scheduled because other pods hold GPUs that they do not use.
         description: |-
           {{ $labels.workload_kind }} {{ $labels.namespace }}/{{ $labels.workload }}{{ with $labels.cluster }} in {{ . }}{{ end }} has waited {{ humanizeDuration $value }} for GPUs or quota that other pods hold but do not use.
-          {{- $own := printf `{cluster=%q, namespace=%q, workload_kind=%q, workload=%q}` $labels.cluster $labels.namespace $labels.workload_kind $labels.workload }}
-          {{- $plan := print "gpuledger_workload_blocker_units" $own }}
-          {{- with printf `gpuledger_workload_alternative%[1]s and timestamp(gpuledger_workload_alternative%[1]s) == scalar(max(timestamp(%[2]s)))` $own $plan | query }} To start it without stopping any pod, {{ . | first | label "detail" }}. Otherwise, removing{{ else }} Removing{{ end }} these pods would let it start:
+          {{- with $labels.detail }} To start it without stopping any pod, {{ . }}. Otherwise, removing{{ else }} Removing{{ end }} these pods would let it start:
+          {{- $plan := printf `gpuledger_workload_blocker_units{cluster=%q, namespace=%q, workload_kind=%q, workload=%q}` $labels.cluster $labels.namespace $labels.workload_kind $labels.workload }}
           {{- $holders := printf `max by (holder_namespace, holder_pod, holder_workload_kind, holder_workload, node, resource, state, reason) (%[1]s and timestamp(%[1]s) == scalar(max(timestamp(%[1]s))))` $plan | query | sortByLabel "holder_pod" }}
           {{- range $i, $holder := $holders }}{{ if lt $i 100 }}{{ with $holder.Labels }}
           - pod {{ .holder_namespace }}/{{ .holder_pod }}{{ if ne .holder_workload_kind "Pod" }} of {{ .holder_workload_kind }} {{ .holder_workload }}{{ end }} on node {{ .node }} holds {{ $holder.Value }} {{ .resource }}: {{ .state }}{{ with .reason }} ({{ . }}){{ end }}

@@ -11,7 +11,7 @@ from tests.rig.simulation import NOW
 
 MINUTES = 21
 INCIDENTS = {
-    ("GPUWasteBlocksScheduling", "workload"): "triton distill",
+    ("GPUWasteBlocksScheduling", "workload"): "triton distill evaluate",
     ("GPUSchedulingFailing", "workload"): "finetune photos trainer",
     ("GPUNodeFaultBlocksScheduling", "workload"): "finetune",
     ("GPUReservedButIdle", "workload"): "notebook scratch sketchbook tuner",
@@ -22,7 +22,10 @@ INCIDENTS = {
     ("GPULedgerBlind", "node"): "titan",
 }
 # These are fixed within 15 minutes of the first scrape. Only the exporters' clocks know that they began before it.
-OLDER = {("GPUSchedulingFailing", "workload"): "triton distill", ("GPUHeldByFailingPod", "workload"): "model-0 asr-v1"}
+OLDER = {
+    ("GPUSchedulingFailing", "workload"): "triton distill evaluate",
+    ("GPUHeldByFailingPod", "workload"): "model-0 asr-v1",
+}
 # The previous rules know nothing of work that has no pod.
 REFUSED = {(alert, "workload"): "asr-v2" for alert in ("GPUSchedulingFailing", "GPUWasteBlocksScheduling")}
 

@@ -79,12 +79,9 @@ def known():
 def test_rules_and_the_queries_in_their_annotations(known):
     descriptions = " ".join(rule["annotations"]["description"] for rule in RULES if "alert" in rule)
 
-    selector, of_change, of_holders = re.findall(r"printf `(.*?)`", descriptions)
+    plan, query = re.findall(r"printf `(.*?)`", descriptions)
 
-    own = selector.replace("%q", '"x"')
-    plan = f"gpuledger_workload_blocker_units{own}"
-    assert "detail" in labels_of(promql.parse(of_change.replace("%[1]s", own).replace("%[2]s", plan)), known)
-    holder = labels_of(promql.parse(of_holders.replace("%[1]s", plan)), known)
+    holder = labels_of(promql.parse(query.replace("%[1]s", plan.replace("%q", '"x"'))), known)
     assert set(re.findall(r"[ (]\.([a-z_]+)", descriptions)) == holder
 
 

@@ -46,7 +46,8 @@ def explain(plane, here):
 @pytest.fixture
 def follow_advice(plane):
     def follow(answer):
-        for command in answer["next_steps"][0]["commands"]:
+        """A plan comes last, after any advice to use another test's node."""
+        for command in answer["next_steps"][-1 if answer["reclaim"] else 0]["commands"]:
             program, kubeconfig, *arguments = shlex.split(command)
             assert (program, kubeconfig) == ("kubectl", f"--kubeconfig={plane.admin}")
             plane.kubectl(*arguments)
@@ -213,8 +214,8 @@ def test_without_the_right_to_list_autoscalers_the_step_says_so(plane, here, sub
         plane.kubectl("create", "clusterrolebinding", here, f"--clusterrole={here}", f"--serviceaccount={here}:default")
         kubeconfig = plane.kubeconfig(here, token=plane.token_of(here, "default"))
 
-        [step] = eventually(lambda: (answer := explain("next"))["reclaim"] and answer["next_steps"])
-        [limited] = ask("explain", f"{here}/next", f"--kubeconfig={kubeconfig}")["waiting"][0]["next_steps"]
+        *_, step = eventually(lambda: (answer := explain("next"))["reclaim"] and answer["next_steps"])
+        *_, limited = ask("explain", f"{here}/next", f"--kubeconfig={kubeconfig}")["waiting"][0]["next_steps"]
 
     assert "Not checked" not in step["text"]
     assert limited["text"].endswith("an autoscaler that would undo this. No HorizontalPodAutoscaler was read.")
