@@ -74,7 +74,7 @@ class Trial:
         waiter, document = waiter or self.waiter, document or self._document
         self._followed.add(waiter)
         answer = self._answers(document).get(waiter)
-        if answer is None or not answer["reclaim"]:  # after asking again: the earlier plan has freed enough
+        if answer is None:  # an earlier plan has freed enough for it too
             return
         waits = (entry for entry in document["waiting"] if f"{entry['namespace']}/{entry['workload']}" == waiter)
         self.toss_up |= any("may give its pods that room first" in " ".join(entry["details"]) for entry in waits)
