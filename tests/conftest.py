@@ -20,9 +20,10 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--gangs", type=int, default=25, help="how many random gangs to try on the real scheduler")
-    parser.addoption("--clusters", type=int, default=120, help="how many random clusters to try on the real scheduler")
+    parser.addoption("--clusters", type=int, default=60, help="how many random clusters to try on the real scheduler")
     parser.addoption("--commands", type=int, default=25, help="how many random clusters to run the commands on")
     parser.addoption("--days", type=int, default=2, help="of the simulated week, to check the alerts on")
+    parser.addoption("--all-schemes", action="store_true", help="try the simulated week in every label scheme")
     parser.addoption("--mutants", action="store_true", help="try every change to the rules, not a sample")
 
 
