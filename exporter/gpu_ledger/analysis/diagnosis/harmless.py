@@ -41,12 +41,16 @@ class HarmlessChange(NamedTuple):
             case Change.FEWER_UNITS:
                 return f"request {alternative.units} {alternative.resource} instead of {self.wait.units}"
 
+    @property
+    def sentence(self) -> str:
+        """Without its full stop."""
+        return f"To start it without stopping any pod, {self.advice}"
+
     def step(self, shell: Shell) -> Step:
-        advice = f"To start it without stopping any pod, {self.advice}"
         if self.alternative.change is not Change.RESTORE_NODE:
-            return edit_step(self.wait.pod, advice, shell)
+            return edit_step(self.wait.pod, self.sentence, shell)
         node = f"node/{self.alternative.example.node.name}"
-        return Step(f"{advice}.", [shell.kubectl("uncordon", node)], [shell.kubectl("cordon", node)])
+        return Step(f"{self.sentence}.", [shell.kubectl("uncordon", node)], [shell.kubectl("cordon", node)])
 
 
 def harmless_change(wait: Wait, owners: OwnerIndex, rejecting: Bits) -> HarmlessChange | None:

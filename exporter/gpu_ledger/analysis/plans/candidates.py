@@ -61,9 +61,6 @@ class Disruptions:
             if not self._pods[budget][uid]:
                 del self._pods[budget][uid]
 
-    def exceeded(self, candidates: Iterable[Candidate]) -> DisruptionBudget | None:
-        return self.exceeded_by({entry for candidate in candidates for entry in candidate.guarded})
-
     def exceeded_by(self, guarded: Collection[tuple[DisruptionBudget, str]]) -> DisruptionBudget | None:
         if not guarded:
             return None
@@ -72,7 +69,7 @@ class Disruptions:
         return min(set(over), key=str, default=None)
 
     def allow(self, candidates: Iterable[Candidate]) -> bool:
-        return self.exceeded(candidates) is None
+        return self.exceeded_by({entry for candidate in candidates for entry in candidate.guarded}) is None
 
 
 class Candidates:

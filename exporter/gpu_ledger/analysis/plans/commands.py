@@ -48,6 +48,11 @@ def patch(content: object, kind: str = "merge") -> tuple[str, ...]:
     return f"--type={kind}", "-p", compact(content)
 
 
+def json_patch(*operations: tuple[str, str, object]) -> tuple[str, ...]:
+    """Each operation has its name, a path and a value."""
+    return patch([{"op": name, "path": path, "value": value} for name, path, value in operations], "json")
+
+
 class Step(Struct, frozen=True):
     text: str
     commands: Sequence[str]

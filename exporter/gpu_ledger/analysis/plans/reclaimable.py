@@ -9,7 +9,7 @@ from msgspec import Struct
 from gpu_ledger.analysis.owners.index import OwnerIndex
 from gpu_ledger.analysis.owners.kinds import KNATIVE_REVISION
 from gpu_ledger.analysis.owners.workloads import workload_kind
-from gpu_ledger.analysis.pods.failing_time import failing_seconds
+from gpu_ledger.analysis.pods.failing_time import failing_seconds, not_ready_since
 from gpu_ledger.analysis.pods.status import by_status, units_by_container
 from gpu_ledger.analysis.scheduling.waits import age
 from gpu_ledger.model.evidence import Evidence, Grade, allows_removal
@@ -248,7 +248,7 @@ def _began(pod: Pod, container: Container, assessment: Assessment) -> float | No
         return pod.deadline
     if assessment.state is State.INIT_ONLY:
         return container.exit.finished if container.exit else None
-    return pod.unready_since or (pod.since if pod.phase == "Pending" else None)
+    return not_ready_since(pod)
 
 
 def is_old_replica(holder: Pod, waiting: Pod) -> bool:

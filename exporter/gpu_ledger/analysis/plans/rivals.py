@@ -73,19 +73,12 @@ def _rivals(
         if not (pods and wait.removal_helps) or (wait.gang and wait.gang.pod_group):
             continue
         if group.index not in freed:
-            freed[group.index] = _without(group.index, removed)
+            freed[group.index] = group.index.without(removed)
         if nodes := freed[group.index].with_room(group.allowed & freed_nodes, group.pod):
             planned = all(pod.uid in placed for pod in pods)
             traits = _Traits(group.pod.priority, _units(group.pod), wait.gang is not None, planned)
             rivals[traits].append(_Rival(_created(pods), wait.key, nodes))
     return {traits: sorted(alike) for traits, alike in rivals.items()}
-
-
-def _without(index: NodeIndex, removed: Mapping[int, Sequence[Pod]]) -> NodeIndex:
-    node_infos = list(index.node_infos)
-    for node, pods in removed.items():
-        node_infos[node] = node_infos[node].counting(pods, -1)
-    return index.with_nodes(node_infos)
 
 
 def _checked(

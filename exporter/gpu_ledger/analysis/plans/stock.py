@@ -67,13 +67,11 @@ class Stock:
     def offer(self, index: NodeIndex, priority: int) -> Offer:
         key = index, bisect_right(self._priorities, priority)
         if key not in self._offers:
-            node_infos, harms = list(index.node_infos), []
-            for node, pods in self.leaving.items():
-                node_infos[node] = node_infos[node].counting(pods, -1)
+            gone, harms = {node: list(pods) for node, pods in self.leaving.items()}, []
             for node, on_node in self._candidates.items():
                 if allowed := [candidate for candidate in on_node if candidate.priority <= priority]:
-                    node_infos[node] = node_infos[node].counting((candidate.pod for candidate in allowed), -1)
+                    gone.setdefault(node, []).extend(candidate.pod for candidate in allowed)
                     harms.append((node, (allowed[0].harm, len(allowed))))
             tiers = [nodes for _, nodes in sorted(by_key(harms).items())]
-            self._offers[key] = Offer(index.with_nodes(node_infos), tiers)
+            self._offers[key] = Offer(index.without(gone), tiers)
         return self._offers[key]

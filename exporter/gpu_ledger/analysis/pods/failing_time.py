@@ -13,8 +13,13 @@ def failing_seconds(pod: Pod, now: float) -> float:
     return max((max(_unready(pod, each, now), _looping(pod, each, now)) for each in failing), default=0)
 
 
+def not_ready_since(pod: Pod) -> float | None:
+    """A Pending pod may not have the Ready condition yet."""
+    return pod.unready_since or (pod.since if pod.phase == "Pending" else None)
+
+
 def _unready(pod: Pod, container: Container, now: float) -> float:
-    since = pod.unready_since or (pod.since if pod.phase == "Pending" else None)
+    since = not_ready_since(pod)
     if since is None:
         return 0
     last = container.exit or container.previous_exit

@@ -1,6 +1,6 @@
 """What each node has free, and which nodes have room for a pod."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property, partial
 
 from msgspec import Struct
@@ -93,6 +93,13 @@ class NodeIndex:
 
     def with_nodes(self, node_infos: Sequence[NodeInfo]) -> "NodeIndex":
         return NodeIndex(node_infos, self._resources)
+
+    def without(self, pods: Mapping[int, Iterable[Pod]]) -> "NodeIndex":
+        """As if these pods had gone. They are by the position of their node."""
+        node_infos = list(self.node_infos)
+        for node, gone in pods.items():
+            node_infos[node] = node_infos[node].counting(gone, -1)
+        return self.with_nodes(node_infos)
 
     @cached_property
     def gpu_names(self) -> set[str]:

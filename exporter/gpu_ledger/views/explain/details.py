@@ -37,7 +37,7 @@ def summary(explanation: Explanation, harmless: HarmlessChange | None = None) ->
     sentences = [explanation.wait.cause.summary(explanation)]
     sentences += [finding.evidence for finding in explanation.findings]
     if harmless:
-        sentences.append(f"To start it without stopping any pod, {harmless.advice}.")
+        sentences.append(f"{harmless.sentence}.")
     if explanation.plan:
         sentences.append(_plan(explanation.plan, explanation.wait))
     elif rival := explanation.contested_by:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpu_ledger.analysis.owners.kinds import PAUSED_REPLICAS
 from gpu_ledger.analysis.plans.actions.action import Command, on
-from gpu_ledger.analysis.plans.commands import patch
+from gpu_ledger.analysis.plans.commands import json_patch
 from gpu_ledger.model.owners import Autoscaler
 from gpu_ledger.model.pods import Owner
 
@@ -67,9 +67,9 @@ def _pause(scaled_object: Owner, replicas: int, paused_at: str | None) -> Restra
 
 
 def _limits(hpa: Autoscaler, minimum: int, maximum: int, old_maximum: int) -> Command:
-    operations = [
-        {"op": "test", "path": "/spec/maxReplicas", "value": old_maximum},
-        {"op": "add", "path": "/spec/minReplicas", "value": minimum},
-        {"op": "add", "path": "/spec/maxReplicas", "value": maximum},
-    ]
-    return on(hpa.identity, "patch", *patch(operations, "json"))
+    flags = json_patch(
+        ("test", "/spec/maxReplicas", old_maximum),
+        ("add", "/spec/minReplicas", minimum),
+        ("add", "/spec/maxReplicas", maximum),
+    )
+    return on(hpa.identity, "patch", *flags)

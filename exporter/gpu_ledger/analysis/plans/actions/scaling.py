@@ -7,7 +7,7 @@ from gpu_ledger import words
 from gpu_ledger.analysis.owners.kinds import STATEFUL_SET, OwnerKind, Stop, owner_kind
 from gpu_ledger.analysis.plans.actions.action import Action, Command, Surroundings, distinct, in_words, on
 from gpu_ledger.analysis.plans.actions.autoscalers import holding_at
-from gpu_ledger.analysis.plans.commands import patch
+from gpu_ledger.analysis.plans.commands import json_patch
 from gpu_ledger.model.owners import OwnerObject, Scale
 from gpu_ledger.model.pods import Owner, Pod
 
@@ -151,9 +151,10 @@ def _scale(owner: Owner, replicas: int, guard: int | None = None) -> Command:
 
 def _scale_with_policy(owner: Owner, replicas: int, policy: str, guard: int | None = None) -> Command:
     """One request, so that the StatefulSet is never scaled down with the policy Delete."""
-    operations: list[object] = [] if guard is None else [{"op": "test", "path": "/spec/replicas", "value": guard}]
-    operations += [
-        {"op": "add", "path": "/spec/persistentVolumeClaimRetentionPolicy/whenScaled", "value": policy},
-        {"op": "add", "path": "/spec/replicas", "value": replicas},
-    ]
-    return on(owner, "patch", *patch(operations, "json"))
+    tests = [] if guard is None else [("test", "/spec/replicas", guard)]
+    flags = json_patch(
+        *tests,
+        ("add", "/spec/persistentVolumeClaimRetentionPolicy/whenScaled", policy),
+        ("add", "/spec/replicas", replicas),
+    )
+    return on(owner, "patch", *flags)

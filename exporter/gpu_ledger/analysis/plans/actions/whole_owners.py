@@ -10,7 +10,7 @@ from gpu_ledger.analysis.owners.workloads import workload_object
 from gpu_ledger.analysis.plans.actions.action import Action, Command, Surroundings, in_words, on
 from gpu_ledger.analysis.plans.actions.scaling import deleted_by_scaling
 from gpu_ledger.analysis.plans.actions.single_pods import deleted_with
-from gpu_ledger.analysis.plans.commands import compact, patch
+from gpu_ledger.analysis.plans.commands import compact, json_patch, patch
 from gpu_ledger.model.pods import Owner, Pod
 
 _RAY_GROUP = "ray.io/group"
@@ -75,15 +75,14 @@ def empty_worker_group(pods: Sequence[Pod], around: Surroundings) -> Action:
 
     def resize(minimum: int, replicas: int, to_delete: Sequence[str]) -> Command:
         # With Ray's autoscaler, lowering the replicas deletes no pod. The test fails if the groups have changed.
-        changes = (
-            ("test", "groupName", group.name),
-            ("add", "minReplicas", minimum),
-            ("add", "replicas", replicas),
-            ("add", "scaleStrategy", {"workersToDelete": to_delete}),
-        )
         path = f"/spec/workerGroupSpecs/{position}"
-        operations = [{"op": operation, "path": f"{path}/{key}", "value": value} for operation, key, value in changes]
-        return on(owner, "patch", *patch(operations, "json"))
+        flags = json_patch(
+            ("test", f"{path}/groupName", group.name),
+            ("add", f"{path}/minReplicas", minimum),
+            ("add", f"{path}/replicas", replicas),
+            ("add", f"{path}/scaleStrategy", {"workersToDelete": to_delete}),
+        )
+        return on(owner, "patch", *flags)
 
     return Action(
         pods=pods,
