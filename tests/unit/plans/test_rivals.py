@@ -54,6 +54,24 @@ def test_there_is_no_plan_where_one_pod_of_an_older_gang_would_take_the_room_and
     assert "PyTorchJob ml/train also waits, and would take the freed room first" in plans["next"]["summary"]
 
 
+@pytest.mark.parametrize("younger", [1, 2, 5])
+def test_an_older_gang_whose_pods_would_take_the_room_gets_the_plan_if_there_is_enough_for_all_of_them(younger):
+    ranks = [rank(waiter(name, since=LONG_AGO)) for name in "ab"]
+    others = [waiter(f"young-{number}") for number in range(younger)]
+
+    plans = planned(node("a", {NVIDIA: 2}), crasher("x"), crasher("y"), *ranks, *others)
+
+    assert {name: holders for name, holders in named(plans).items() if holders} == {"train": ["x", "y"]}
+
+
+def test_an_older_pod_with_more_gpus_does_not_keep_a_gang_of_small_pods_from_its_plan():
+    ranks = [rank(waiter(name)) for name in "abc"]
+
+    plans = planned(node("a", {NVIDIA: 3}), *map(crasher, "xyz"), *ranks, waiter("large", 2, LONG_AGO))
+
+    assert named(plans) == {"train": ["x", "y", "z"], "large": []}
+
+
 def test_of_two_equal_waiters_either_may_get_the_room():
     plans = planned(node("a", {NVIDIA: 1}), crasher(), waiter("old", since=LONG_AGO), waiter("young"))
 
