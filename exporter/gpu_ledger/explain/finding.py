@@ -13,6 +13,7 @@ from gpu_ledger.plans.commands import Shell, Step
 
 UNKNOWN_REASON = "unknown"
 CONTROLLER_DOWN = "controller_down"
+GPU_NOT_VISIBLE = "gpu_not_visible"
 
 
 class Suspect(NamedTuple):

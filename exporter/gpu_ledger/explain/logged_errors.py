@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from gpu_ledger.explain.circumstances import circumstances_of
 from gpu_ledger.explain.facts import Facts
-from gpu_ledger.explain.finding import UNKNOWN_REASON, Finding, Suspect
+from gpu_ledger.explain.finding import GPU_NOT_VISIBLE, UNKNOWN_REASON, Finding, Suspect
 from gpu_ledger.explain.known_errors.table import error_in
 from gpu_ledger.explain.not_running import NotRunning, Trouble
 from gpu_ledger.model.logs import LogName, ReadLog
@@ -14,7 +14,6 @@ from gpu_ledger.model.work import key_of
 from gpu_ledger.plans.commands import Shell, Step
 
 _MOST_PODS = 10
-_NOT_VISIBLE = "gpu_not_visible"
 # A server outlives errors of the network, and bad requests, as a matter of course.
 _REASONS = (
     "cuda_version",
@@ -23,7 +22,7 @@ _REASONS = (
     "gpu_busy",
     "gpu_fault",
     "gpu_memory",
-    _NOT_VISIBLE,
+    GPU_NOT_VISIBLE,
     "image",
     "model",
     "shared_memory",
@@ -76,7 +75,7 @@ def _has_logged_an_error(pod: Pod, container: Container, facts: Facts, read_log:
         return any(map(_GPU_EXCEPTION.search, lines))
     if match.error.general or match.error.reason not in _REASONS:
         return False
-    return not match.error.symptom or match.error.reason == _NOT_VISIBLE
+    return not match.error.symptom or match.error.reason == GPU_NOT_VISIBLE
 
 
 def diagnose(work: NotRunning, _: Facts) -> Finding | None:

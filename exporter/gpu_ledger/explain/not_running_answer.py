@@ -21,7 +21,7 @@ from gpu_ledger.explain.diagnoses.gpu_access import (
 )
 from gpu_ledger.explain.diagnoses.gpu_neighbours import gpu_neighbours
 from gpu_ledger.explain.facts import Facts
-from gpu_ledger.explain.finding import UNKNOWN_REASON, Finding, Suspect, because
+from gpu_ledger.explain.finding import GPU_NOT_VISIBLE, UNKNOWN_REASON, Finding, Suspect, because
 from gpu_ledger.explain.gpu_stack.links import VAGUE, broken_link
 from gpu_ledger.explain.not_running import NotCreated, NotRunning, Trouble, trouble_of
 from gpu_ledger.explain.reading import interpreted
@@ -43,9 +43,9 @@ _HEADINGS = {
     Trouble.NOT_CREATED: "{workload} cannot create its GPU pods",
     Trouble.SUSPENDED: "{workload} is suspended",
 }
-_NOT_VISIBLE, _GPU_MEMORY = "gpu_not_visible", "gpu_memory"
+_GPU_MEMORY = "gpu_memory"
 _SET_THE_RUNTIME = re.compile(r"^Set runtimeClassName: nvidia(, unless| in the pod).{0,400}?\.( |$)")
-_MAY_BE_THE_NODE = ("driver", "toolkit", "cuda_version", _NOT_VISIBLE, "claim_not_prepared")
+_MAY_BE_THE_NODE = ("driver", "toolkit", "cuda_version", GPU_NOT_VISIBLE, "claim_not_prepared")
 
 
 def why_not_running(pod: Pod, facts: Facts) -> str:
@@ -62,7 +62,7 @@ def not_running_answer(work: NotRunning | NotCreated, facts: Facts, shell: Shell
     if isinstance(work, NotRunning):
         own = with_cuda_versions(own, work, facts, read_log)
         deeper = _behind(work, own.reason, facts, read_log)
-        if not deeper and own.reason == _NOT_VISIBLE and GKE_LIBRARIES not in own.step(shell).text:
+        if not deeper and own.reason == GPU_NOT_VISIBLE and GKE_LIBRARIES not in own.step(shell).text:
             deeper = off_the_library_path(work, facts)
     elif read_log:
         deeper = Controllers(facts, read_log).of_missing_pods(work)
@@ -151,7 +151,7 @@ def _behind(work: NotRunning, reason: str, facts: Facts, read_log: ReadLog | Non
     link = broken_link(info, resource, facts)
     if link.suspects and link.reason not in VAGUE:
         return interpreted(link, facts, read_log)
-    if reason == _NOT_VISIBLE and (own := without_a_request(work, resource) or without_the_runtime(pod, info)):
+    if reason == GPU_NOT_VISIBLE and (own := without_a_request(work, resource) or without_the_runtime(pod, info)):
         return own
     return second_plugin(info)
 

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from gpu_ledger import words
 from gpu_ledger.explain.facts import Facts
-from gpu_ledger.explain.finding import UNKNOWN_REASON, Finding, Suspect, quoted, texts
+from gpu_ledger.explain.finding import GPU_NOT_VISIBLE, UNKNOWN_REASON, Finding, Suspect, quoted, texts
 from gpu_ledger.explain.late_warnings import owners_warnings
 from gpu_ledger.explain.not_ready import why_not_ready
 from gpu_ledger.explain.not_running import NotRunning, Trouble
@@ -140,9 +140,7 @@ def _out_of_memory(work: NotRunning, last: Exit, crash: Finding, facts: Facts) -
         """A program that does not use its GPU loads its model into main memory."""
         found = interpreted(crash, facts, read_log)
         return (
-            replace(found, evidence=f"{found.evidence} {text}")
-            if found.reason in ("gpu_not_visible", "image")
-            else None
+            replace(found, evidence=f"{found.evidence} {text}") if found.reason in (GPU_NOT_VISIBLE, "image") else None
         )
 
     evidence = f"{text} {crash.evidence}"

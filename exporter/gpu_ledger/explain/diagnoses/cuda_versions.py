@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gpu_ledger.explain.circumstances import circumstances_of
 from gpu_ledger.explain.diagnoses.gpu_access import GKE_LIBRARIES
 from gpu_ledger.explain.facts import Facts
-from gpu_ledger.explain.finding import UNKNOWN_REASON, Finding
+from gpu_ledger.explain.finding import GPU_NOT_VISIBLE, UNKNOWN_REASON, Finding
 from gpu_ledger.explain.not_running import NotRunning
 from gpu_ledger.explain.platforms import platforms_of
 from gpu_ledger.model.logs import LogName, ReadLog
@@ -38,7 +38,7 @@ def with_cuda_versions(own: Finding, work: NotRunning, facts: Facts, read_log: R
     info, said = facts.snapshot.node_infos.get(work.pod.node), " ".join(own.details)
     if info is None or read_log is None or component_of(work.pod):
         return own
-    if own.reason not in (_TOO_OLD, "gpu_not_visible", UNKNOWN_REASON) or not _ABOUT_CUDA.search(said):
+    if own.reason not in (_TOO_OLD, GPU_NOT_VISIBLE, UNKNOWN_REASON) or not _ABOUT_CUDA.search(said):
         return own
     circumstances = circumstances_of(work.pod, work.container, work.pod.node, facts)
     driver = None if "other_vendor" in circumstances else next(_drivers(info, read_log), None)

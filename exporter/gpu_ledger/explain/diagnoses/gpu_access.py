@@ -5,7 +5,7 @@ import re
 from gpu_ledger import words
 from gpu_ledger.explain.circumstances import circumstances_of, stopped_early
 from gpu_ledger.explain.facts import Facts
-from gpu_ledger.explain.finding import Finding
+from gpu_ledger.explain.finding import GPU_NOT_VISIBLE, Finding
 from gpu_ledger.explain.not_running import NotRunning
 from gpu_ledger.explain.platforms import OTHER_DEFAULT_RUNTIME, platforms_of
 from gpu_ledger.model.pods.pod import Container, GpuAccess, Pod
@@ -15,7 +15,6 @@ from gpu_ledger.plans.steps import edit_step
 from gpu_ledger.scheduling.node_info import NodeInfo
 from gpu_ledger.scheduling.system_pods import Part, component_of
 
-_NOT_VISIBLE = "gpu_not_visible"
 GKE_LIBRARIES = "/usr/local/nvidia/lib64"
 _ABOUT_A_GPU = re.compile(r"cuda|gpu|nvidia|nvml|accelerator|\bdevices?\b", re.IGNORECASE)
 
@@ -50,7 +49,7 @@ def off_the_library_path(work: NotRunning, facts: Facts) -> Finding | None:
         return None
     text = f"GKE mounts the driver's libraries at {GKE_LIBRARIES}, and many images do not look there."
     advice = f"Add {GKE_LIBRARIES} to the LD_LIBRARY_PATH of {container.name}, unless it is there already"
-    return Finding(_NOT_VISIBLE, text, lambda shell: edit_step(pod, advice, shell))
+    return Finding(GPU_NOT_VISIBLE, text, lambda shell: edit_step(pod, advice, shell))
 
 
 def second_plugin(info: NodeInfo) -> Finding | None:
@@ -78,7 +77,7 @@ def without_a_request(work: NotRunning, resource: str) -> Finding | None:
     if pod.gpu_access is GpuAccess.VISIBLE_DEVICES and not pod.runtime_class:
         text += " The pod sets NVIDIA_VISIBLE_DEVICES, which only NVIDIA's runtime reads, and has no runtimeClassName."
         advice += ". Unless NVIDIA's runtime is the node's default, set runtimeClassName: nvidia too"
-    return Finding(_NOT_VISIBLE, text, lambda shell: edit_step(pod, advice, shell))
+    return Finding(GPU_NOT_VISIBLE, text, lambda shell: edit_step(pod, advice, shell))
 
 
 def _with_only_a_file(pod: Pod, container: Container) -> Finding | None:
@@ -89,7 +88,7 @@ def _with_only_a_file(pod: Pod, container: Container) -> Finding | None:
         "GPU. Its device cgroup then does not let it open them."
     )
     advice = "Request the GPU from a device plugin in place of the hostPath, or make the container privileged"
-    return Finding(_NOT_VISIBLE, text, lambda shell: edit_step(pod, advice, shell))
+    return Finding(GPU_NOT_VISIBLE, text, lambda shell: edit_step(pod, advice, shell))
 
 
 def without_the_runtime(pod: Pod, info: NodeInfo) -> Finding | None:
@@ -106,4 +105,4 @@ def without_the_runtime(pod: Pod, info: NodeInfo) -> Finding | None:
         return None
     text += " Without NVIDIA's runtime, a container is allocated its GPU but does not get the driver."
     advice = f"Set runtimeClassName: {name or 'nvidia'} in the pod's spec, or make that runtime the node's default"
-    return Finding(_NOT_VISIBLE, text, lambda shell: edit_step(pod, advice, shell))
+    return Finding(GPU_NOT_VISIBLE, text, lambda shell: edit_step(pod, advice, shell))

@@ -12,7 +12,6 @@ from gpu_ledger.model.quotas import QueuedJob
 from gpu_ledger.model.work import key_of
 from gpu_ledger.plans.commands import Shell, Step
 from gpu_ledger.quotas.held_back import HeldBack, Reason
-from gpu_ledger.scheduling.bitsets import members
 from gpu_ledger.scheduling.node_info import NodeInfo
 
 # Kueue counts a node that has no room for even one pod, under only one of the resources that it lacks.
@@ -55,7 +54,7 @@ def _nodes(work: HeldBack, facts: Facts) -> list[NodeInfo]:
     names = _flavors(work)
     flavors = [each for each in facts.cluster.quotas.others if isinstance(each, Flavor) and each.name in names]
     matching = facts.pending.filters.filtered(work.pod.scheduling.placement).matching
-    selected = (facts.pending.index.node_infos[position] for position in members(matching))
+    selected = facts.pending.index.select(matching)
     return [info for info in selected if any(_is_of(info, flavor) for flavor in flavors)]
 
 
