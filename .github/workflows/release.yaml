@@ -1,4 +1,4 @@
-# On a tag such as v0.2.0, publishes the image and the Helm chart to this repository's GitHub container registry:
+# On a tag such as v0.3.0, publishes the image and the Helm chart to this repository's GitHub container registry:
 #
 #   image: REGISTRY/OWNER/REPOSITORY:VERSION
 #   chart: oci://REGISTRY/OWNER/REPOSITORY/charts/gpu-ledger, with the same version

@@ -1,3 +1,3 @@
 """GPU Ledger: who waits for a GPU, why, and who holds one without using it."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -392,7 +392,7 @@ spec:
                 - 'true'
       containers:
       - name: node
-        image: localhost/gpu-ledger:0.2.0
+        image: localhost/gpu-ledger:0.3.0
         imagePullPolicy: IfNotPresent
         args:
         - node
@@ -456,7 +456,7 @@ spec:
             drop:
             - ALL
       - name: nvml
-        image: localhost/gpu-ledger:0.2.0
+        image: localhost/gpu-ledger:0.3.0
         imagePullPolicy: IfNotPresent
         command:
         - gpu-ledger-nvml
@@ -584,7 +584,7 @@ spec:
                 - 'true'
       containers:
       - name: node
-        image: localhost/gpu-ledger:0.2.0
+        image: localhost/gpu-ledger:0.3.0
         imagePullPolicy: IfNotPresent
         args:
         - node
@@ -699,7 +699,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: cluster
-        image: localhost/gpu-ledger:0.2.0
+        image: localhost/gpu-ledger:0.3.0
         imagePullPolicy: IfNotPresent
         args:
         - cluster

@@ -374,7 +374,7 @@ spec:
       hostPID: true
       containers:
       - name: node
-        image: localhost/gpu-ledger:0.2.0
+        image: localhost/gpu-ledger:0.3.0
         imagePullPolicy: IfNotPresent
         args:
         - node
@@ -489,7 +489,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: cluster
-        image: localhost/gpu-ledger:0.2.0
+        image: localhost/gpu-ledger:0.3.0
         imagePullPolicy: IfNotPresent
         args:
         - cluster

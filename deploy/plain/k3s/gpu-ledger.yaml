@@ -375,7 +375,7 @@ spec:
       runtimeClassName: nvidia
       containers:
       - name: node
-        image: localhost/gpu-ledger:0.2.0
+        image: localhost/gpu-ledger:0.3.0
         imagePullPolicy: IfNotPresent
         args:
         - node
@@ -439,7 +439,7 @@ spec:
             drop:
             - ALL
       - name: nvml
-        image: localhost/gpu-ledger:0.2.0
+        image: localhost/gpu-ledger:0.3.0
         imagePullPolicy: IfNotPresent
         command:
         - gpu-ledger-nvml
@@ -515,7 +515,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: cluster
-        image: localhost/gpu-ledger:0.2.0
+        image: localhost/gpu-ledger:0.3.0
         imagePullPolicy: IfNotPresent
         args:
         - cluster

@@ -5,4 +5,4 @@ resources:
 images:
 - name: localhost/gpu-ledger
   newName: localhost/gpu-ledger
-  newTag: 0.2.0
+  newTag: 0.3.0
