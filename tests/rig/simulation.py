@@ -58,9 +58,11 @@ def waiter(name="next", gpus=1, since=NOW - HOUR, **spec):
     return holder(name, gpus, since, on="", **spec)
 
 
-def cluster_of(items, complete=True, departed=()):
+def cluster_of(items, complete=True, departed=(), unread=()):
     cluster = KINDS.decoded({"apiVersion": "v1"} | item for item in items)
-    return msgspec.structs.replace(cluster, complete=complete, departed=tuple(map(decoded, departed)))
+    return msgspec.structs.replace(
+        cluster, complete=complete, departed=tuple(map(decoded, departed)), unread=frozenset(unread)
+    )
 
 
 def dra_of(items):
@@ -157,7 +159,8 @@ def planned(*items, **options):
         for pod in entry["reclaim"]
         if entry["reason"] != "behind_head"
     }
-    assert named_by_the_cluster_exporter(items, analysed(*items, **options).holders.usage) == named
+    usage = analysed(*items, **options).holders.usage
+    assert named_by_the_cluster_exporter(items, usage, unread=options.get("unread", ())) == named
     return {
         entry["workload"]: _simplified(entry, text)
         | {
@@ -168,9 +171,9 @@ def planned(*items, **options):
     }
 
 
-def named_by_the_cluster_exporter(items, usage, now=NOW):
+def named_by_the_cluster_exporter(items, usage, now=NOW, unread=()):
     """It keeps most pods without GPUs only as sums, and must still agree with `explain`."""
-    cluster, store = cluster_of(items), RecordStore("Pod", PodDecoder(RESOURCES), None, None)
+    cluster, store = cluster_of(items, unread=unread), RecordStore("Pod", PodDecoder(RESOURCES), None, None)
     totals, kept = NonGpuTotals(), SortedPods()
     store.replace_all(json.dumps(item).encode() for item in items if item["kind"] == "Pod")
     for pod in store.contents().records:

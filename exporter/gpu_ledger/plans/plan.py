@@ -34,6 +34,7 @@ class Plan(Struct, frozen=True):
     parts: Mapping[tuple[str, str], Sequence[Holder]]  # by waiting pod
     after: Sequence[PlanKey]  # earlier plans that free some of its room or quota, or whose pods would take those
     leaving: Sequence[Pod]  # terminating pods that free some of it too
+    replaced: Sequence[Pod]  # holders that their owners create again, once the plan is carried out
     order_matters: bool  # the room is enough only if the scheduler places the pods well
     removes: bool  # it, or an earlier plan that it relies on, names holders
     may_be_too_large: bool  # the search for fewer holders was cut short

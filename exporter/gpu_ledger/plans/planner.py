@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from gpu_ledger.model.owners.index import OwnerKey
 from gpu_ledger.model.pods.pod import Pod
 from gpu_ledger.model.work import PlanKey
+from gpu_ledger.plans.actions.single_pods import created_again
 from gpu_ledger.plans.admitter import Admitter
 from gpu_ledger.plans.candidates import Candidate
 from gpu_ledger.plans.draft import Draft
@@ -22,13 +23,18 @@ from gpu_ledger.scheduling.room import Room
 
 
 def make_plans(
-    demands: Sequence[Demand], waits: Sequence[Unscheduled], stock: Stock, bounds: Mapping[str, Bounds]
+    demands: Sequence[Demand],
+    waits: Sequence[Unscheduled],
+    stock: Stock,
+    bounds: Mapping[str, Bounds],
+    positions: Mapping[str, int],
 ) -> Planning:
-    """`bounds` are by namespace."""
+    """`bounds` are by namespace, and `positions` by node."""
     planner = _Planner(demands, stock, bounds)
     in_order = _in_order(demands)
     plans = {demand.key: plan for demand in in_order if (plan := planner.plan(demand))}
-    plans, contested = against_rivals(plans, {demand.key: demand for demand in demands}, waits, planner.stopped)
+    by_key = {demand.key: demand for demand in demands}
+    plans, contested = against_rivals(plans, by_key, waits, planner.stopped, positions)
     return Planning(plans, planner.given_up, contested, planner.admitter.not_modelled)
 
 
@@ -153,6 +159,7 @@ class _Planner:
             parts={key: [victim.holder for victim in part] for key, part in parts.items()},
             after=list(after),
             leaving=leaving,
+            replaced=created_again([(victim.pod, victim.action) for victim in victims]),
             order_matters=mixed and self._stock.room.order_matters(draft.placed),
             removes=removes,
             may_be_too_large=draft.may_be_too_large,

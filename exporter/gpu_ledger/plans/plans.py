@@ -42,7 +42,7 @@ class Plans:
         snapshot = self.holders.snapshot
         stock = Stock(self._removable(), self._leaving(), self.quotas)
         bounds = bounds_by_namespace(self.demands, len(snapshot.node_infos), snapshot.budgets)
-        return make_plans(self.demands, self.rivals, stock, bounds)
+        return make_plans(self.demands, self.rivals, stock, bounds, snapshot.positions)
 
     @property
     def by_workload(self) -> Mapping[PlanKey, Plan]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gpu_ledger.model.pods.pod import DEFAULT_SCHEDULER, Pod
-from gpu_ledger.model.work import PlanKey
+from gpu_ledger.model.work import PlanKey, key_of
 from gpu_ledger.plans.plan import Demand, Plan
 from gpu_ledger.scheduling.bitsets import Bits, union
 from gpu_ledger.scheduling.gangs import Unscheduled
@@ -22,6 +22,7 @@ class _Traits(NamedTuple):
     units: int  # of each pod
     in_gang: bool
     planned: bool  # a plan has room for all its pods
+    replacement: bool = False  # it is created only once a holder has gone
 
 
 class _Rival(NamedTuple):
@@ -38,16 +39,16 @@ def against_rivals(
     demands: Mapping[PlanKey, Demand],
     waits: Sequence[Unscheduled],
     stopped: Container[str],
+    positions: Mapping[str, int],
 ) -> tuple[dict[PlanKey, Plan], dict[PlanKey, PlanKey]]:
     """The plans that would start their workloads, and for each of the others the workload that would take its room.
 
     `plans` are in the order in which they were made. `stopped` has the UIDs of the pods that they stop. `waits` are
-    those that could use freed room.
+    those that could use freed room. `positions` are those of the nodes.
     """
     contested: dict[PlanKey, PlanKey] = {}
-    if not (waits and any(plan.holders for plan in plans.values())):
+    if not any(plan.holders for plan in plans.values()):
         return dict(plans), contested
-    positions = {info.node.name: position for position, info in enumerate(waits[0].group.index.node_infos)}
     while True:  # a workload that loses its plan becomes a rival of the others
         rivals, kept = _rivals(plans, waits, stopped, positions), dict[PlanKey, Plan]()
         for key, plan in plans.items():
@@ -83,6 +84,9 @@ def _rivals(
             planned = all(pod.uid in placed for pod in pods)
             traits = _Traits(group.pod.priority, _units(group.pod), wait.gang is not None, planned)
             rivals[traits].append(_Rival(_created(pods), wait.key, nodes))
+    for pod in (pod for plan in plans.values() for pod in plan.replaced):
+        traits = _Traits(pod.priority, _units(pod), in_gang=False, planned=False, replacement=True)
+        rivals[traits].append(_Rival(_created([pod]), key_of(pod), 1 << positions[pod.node]))
     return {traits: sorted(alike) for traits, alike in rivals.items()}
 
 
@@ -97,7 +101,9 @@ def _checked(
     for traits, alike in rivals.items():
         if traits.priority < demand.priority and _wins_by_priority(plan, pods):
             continue
-        goes_first = traits.priority > demand.priority or traits.units < units
+        # A smaller pod takes the room before all of it is free. The only holder's replacement comes too late for that.
+        fits_sooner = traits.units < units and not (traits.replacement and len(plan.holders) == 1)
+        goes_first = traits.priority > demand.priority or fits_sooner
         for rival in islice(_on(nodes, alike, demand.key), _MOST_AHEAD):
             if traits.planned and rival.key in earlier and (goes_first or demand.gangs):
                 after[rival.key] = None

@@ -23,6 +23,7 @@ from tests.rig.random_clusters import each
 
 CONTROLLERS = awkward_clusters.CONTROLLERS
 BATCH = 25
+MAY_GET_IT = r"(\S+) also needs GPUs, and the scheduler may give its pods that room first"
 SETTLING = 4  # seconds, in which an HPA has several turns, and a pod that is stuck terminating becomes overdue
 
 
@@ -68,7 +69,7 @@ class Trial:
         self.protections = {row["reason"] for entry in answers.values() for row in entry["protected"]}
         self._document, self._before, self._claims = document, self._running(), cluster.claims()
         self.steps, self._named, self._followed = [], set(), set()
-        self.toss_up = False  # explain has said that another workload may get the room
+        self.rivals = set()  # the workloads that explain has said may get the room
 
     def follow(self, waiter=None, document=None):
         waiter, document = waiter or self.waiter, document or self._document
@@ -77,7 +78,8 @@ class Trial:
         if answer is None:  # an earlier plan has freed enough for it too
             return
         waits = (entry for entry in document["waiting"] if f"{entry['namespace']}/{entry['workload']}" == waiter)
-        self.toss_up |= any("may give its pods that room first" in " ".join(entry["details"]) for entry in waits)
+        for entry in waits:
+            self.rivals.update(re.findall(MAY_GET_IT, " ".join(entry["details"])))
         for step in answer["next_steps"]:
             asked = re.search(r"gpu-ledger explain (\S+)", step["commands"][0])
             if asked and asked[1] == waiter:
@@ -121,7 +123,7 @@ class Trial:
 
     def _has_started(self, waiter):
         started = self._started()
-        return waiter in started or (self.toss_up and bool(started & self._waiting))
+        return waiter in started or bool(self.rivals and started & (self._waiting | self.rivals))
 
     def _started(self):
         return {workload for uid, (_, workload) in self._running().items() if uid not in self._before}
@@ -165,4 +167,7 @@ def test_the_commands_succeed_start_the_waiter_and_harm_nothing_else(plane, prom
     counts = Counter(feature for trial in trials for feature in trial.cluster.features)
     counts.update(f"protected: {reason}" for trial in everywhere for reason in trial.protections)
     commands = sum(len(step["commands"]) for trial in trials for step in trial.steps)
-    print(f"{len(trials)} plans, {sum(trial.toss_up for trial in trials)} toss-ups, {commands} commands", dict(counts))
+    print(
+        f"{len(trials)} plans, {sum(bool(trial.rivals) for trial in trials)} toss-ups, {commands} commands",
+        dict(counts),
+    )

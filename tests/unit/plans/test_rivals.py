@@ -2,8 +2,18 @@
 
 import pytest
 
-from gpu_ledger.demo.objects import NVIDIA, node, with_status
-from tests.rig.simulation import LONG_AGO, cluster_metrics, crasher, holder, owned, planned, waiter
+from gpu_ledger.demo import quotas
+from gpu_ledger.demo.objects import NVIDIA, node, timestamp, with_status
+from tests.rig.simulation import (
+    LONG_AGO,
+    cluster_metrics,
+    crasher,
+    holder,
+    owned,
+    planned,
+    waiter,
+    with_metadata,
+)
 
 TAINT = [{"key": "spare", "effect": "NoSchedule"}]
 ON_A = {"nodeSelector": {"kubernetes.io/hostname": "a"}}
@@ -40,7 +50,7 @@ def test_a_pod_of_lower_priority_matters_only_if_it_cannot_be_preempted(policy, 
     plans = planned(node("a", {NVIDIA: 2}), crasher("x", priority=9), crasher("y", priority=9), large, waiter("small"))
 
     assert plans["large"]["reclaim"] == reclaim
-    assert ("Pod ml/small also waits, and would take the freed room first" in plans["large"]["summary"]) == (
+    assert ("Pod ml/small also needs GPUs, and would take the freed room first" in plans["large"]["summary"]) == (
         not reclaim
     )
 
@@ -51,7 +61,7 @@ def test_there_is_no_plan_where_one_pod_of_an_older_gang_would_take_the_room_and
     plans = planned(node("a", {NVIDIA: 2}), crasher(), holder(), *ranks, waiter())
 
     assert named(plans) == {"train": [], "next": []}
-    assert "PyTorchJob ml/train also waits, and would take the freed room first" in plans["next"]["summary"]
+    assert "PyTorchJob ml/train also needs GPUs, and would take the freed room first" in plans["next"]["summary"]
 
 
 @pytest.mark.parametrize("younger", [1, 2, 5])
@@ -76,7 +86,69 @@ def test_of_two_equal_waiters_either_may_get_the_room():
     plans = planned(node("a", {NVIDIA: 1}), crasher(), waiter("old", since=LONG_AGO), waiter("young"))
 
     assert named(plans) == {"old": ["crasher"], "young": []}
-    assert "Pod ml/young also waits, and the scheduler may give its pods that room first." in plans["old"]["text"]
+    assert "Pod ml/young also needs GPUs, and the scheduler may give its pods that room first." in plans["old"]["text"]
+
+
+def stateful_set(*pods):
+    return [owned(pod, "StatefulSet", "db") for pod in pods]
+
+
+def answer_on_a_node_with(gpus, *items):
+    """As in a dump of only nodes and pods."""
+    return planned(node("a", {NVIDIA: gpus}), *items, unread=["StatefulSet"])["next"]
+
+
+def stuck(name):
+    return with_metadata(holder(name), deletionTimestamp=timestamp(LONG_AGO))
+
+
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_the_replacement_of_a_stuck_pod_may_get_its_room(gpus):
+    answer = answer_on_a_node_with(gpus, *stateful_set(stuck("db-0")), waiter("next", gpus))
+
+    assert answer["reclaim"] == ["db-0"]
+    assert "StatefulSet ml/db also needs GPUs, and the scheduler may give its pods that room first." in answer["text"]
+
+
+@pytest.mark.parametrize(
+    "holders",
+    [
+        [*stateful_set(stuck("db-0")), crasher()],
+        stateful_set(stuck("db-0"), stuck("db-1")),
+        stateful_set(stuck("db-0"), crasher("db-1")),
+    ],
+)
+def test_there_is_no_plan_where_a_stuck_pods_replacement_would_take_its_room_before_the_rest_is_free(holders):
+    answer = answer_on_a_node_with(2, *holders, waiter("next", 2))
+
+    assert answer["reclaim"] == []
+    assert "StatefulSet ml/db also needs GPUs, and would take the freed room first" in answer["summary"]
+
+
+def test_a_stuck_pod_is_not_replaced_if_the_plan_scales_its_owner_down_first():
+    answer = answer_on_a_node_with(2, *stateful_set(crasher("db-0"), stuck("db-1")), waiter("next", 2))
+
+    assert sorted(answer["reclaim"]) == ["db-0", "db-1"]
+    assert "--replicas=0" in answer["commands"][0]
+    assert "delete pod/db-1 --force" in answer["commands"][-1]
+    assert "also needs GPUs" not in answer["text"]
+
+
+def test_a_waiter_that_can_preempt_the_replacement_gets_its_plan():
+    holders = *stateful_set(stuck("db-0")), crasher()
+
+    answer = answer_on_a_node_with(2, *holders, waiter("next", 2, priority=9))
+
+    assert sorted(answer["reclaim"]) == ["crasher", "db-0"]
+
+
+def test_work_that_a_quota_refuses_is_told_of_its_rival_too():
+    refused = quotas.resource_quota("ml/gpus", 1, 1), quotas.refused_replica_set("ml/web", 1, LONG_AGO - 1, "gpus")
+
+    answer = planned(node("a", {NVIDIA: 1}), crasher(), *refused, waiter("young"))["web"]
+
+    assert answer["reclaim"] == ["crasher"]
+    assert "Pod ml/young also needs GPUs, and the scheduler may give its pods that room first." in answer["text"]
 
 
 def test_a_command_is_held_back_until_an_earlier_plan_has_changed_the_same_owner():

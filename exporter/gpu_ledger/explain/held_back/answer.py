@@ -16,7 +16,7 @@ from gpu_ledger.explain.quota_rows import HeldBackWorkload, QuotaRow, held_back_
 from gpu_ledger.explain.situation import Situation
 from gpu_ledger.explain.tables import requests
 from gpu_ledger.explain.waiting.explainer import WaitExplainer
-from gpu_ledger.explain.waiting.sentences import contested
+from gpu_ledger.explain.waiting.sentences import contested, may_go_to
 from gpu_ledger.plans.commands import Shell
 from gpu_ledger.quotas.held_back import REMOVAL_HELPS
 from gpu_ledger.quotas.limits import Limit
@@ -43,6 +43,8 @@ class HeldBackAnswers:
         details = list(quota_details(explanation))
         if rival := plans.planning.contested.get(work.key):
             details.append(contested(rival))
+        elif explanation.plan and explanation.plan.rival:
+            details.append(may_go_to(explanation.plan.rival))
         limits = {each: None for option in work.options for limit in option.charges for each in limit.path}
         since = "" if row.waiting_seconds is None else f" ({words.duration(row.waiting_seconds)})"
         reason = row.reason if explanation.plan else reason_of(explanation.findings) or row.reason

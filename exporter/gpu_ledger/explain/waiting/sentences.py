@@ -64,7 +64,11 @@ def _plan(plan: Plan, wait: Wait) -> str:
 
 
 def contested(rival: PlanKey) -> str:
-    return f"No holder is named, because {words.workload(*rival)} also waits, and would take the freed room first."
+    return f"No holder is named, because {words.workload(*rival)} also needs GPUs, and would take the freed room first."
+
+
+def may_go_to(rival: PlanKey) -> str:
+    return f"{words.workload(*rival)} also needs GPUs, and the scheduler may give its pods that room first."
 
 
 def once(plan: Plan) -> str:
@@ -137,7 +141,7 @@ def _about_the_plan(explanation: Explanation) -> Iterator[str]:
     if explanation.waiting_pods > 1 and not (wait.gang and starting >= explanation.waiting_pods):
         yield f"That lets {starting} of the {explanation.waiting_pods} waiting pods start."
     if plan.rival:
-        yield f"{words.workload(*plan.rival)} also waits, and the scheduler may give its pods that room first."
+        yield may_go_to(plan.rival)
     if wait.group.scheduling.unchecked:
         unchecked = words.listing(wait.group.scheduling.unchecked, 9)
         yield f"GPU Ledger does not check the pod's {unchecked}, which may still keep the pod off that node."

@@ -44,12 +44,14 @@ def force_deletion(pods: Sequence[Pod], around: Surroundings) -> Action:
         note += " A finalizer would keep it, so it is marked as Failed first. That releases its GPUs."
         failed = on(pod, "patch", "--subresource=status", *patch({"status": {"phase": "Failed"}}))
         commands = [failed, on(pod, "delete", "--force", "--grace-period=0", "--wait=false", "--ignore-not-found")]
+    if replaced := _is_replaced_when_gone(pod, around):
+        note += " Unless its owner is stopped, it is then created again."
     return Action(
         pods=pods,
         text=f"make sure that the processes of {words.path(pod)} have stopped, and then force its deletion",
         note=note,
         commands=commands,
-        replaced=_is_replaced_when_gone(pod, around),
+        replaced=replaced,
     )
 
 
@@ -67,6 +69,22 @@ def deleted_with(pod: Pod, owner: Owner, around: Surroundings) -> str:
     if not (claims := around.claims_of(pod.namespace, owner)):
         return ""
     return f"Ending {in_words(pod, owner)} can delete the PersistentVolumeClaim {words.listing(claims)}, which it owns."
+
+
+def created_again(removals: Sequence[tuple[Pod, Action]]) -> list[Pod]:
+    """The stuck pods that their owners replace. The action for another pod can scale down or suspend the same owner."""
+    lowest: dict[tuple[str, Owner | None], int] = {}
+    for pod, _ in removals:
+        if pod.deadline is None:
+            key = pod.namespace, pod.owner
+            lowest[key] = min(ordinal(pod), lowest.get(key, ordinal(pod)))
+
+    def is_still_wanted(pod: Pod) -> bool:
+        if (stopped_from := lowest.get((pod.namespace, pod.owner))) is None:
+            return True
+        return pod.owner is not None and pod.owner.kind == "StatefulSet" and ordinal(pod) < stopped_from
+
+    return [pod for pod, action in removals if action.replaced and is_still_wanted(pod)]
 
 
 def _is_replaced_when_gone(pod: Pod, around: Surroundings) -> bool:

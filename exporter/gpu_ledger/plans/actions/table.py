@@ -21,10 +21,12 @@ class Actions:
         self._owners, self._stoppings, self._around = owners, stoppings, Surroundings(cluster, owners, stoppings)
 
     def for_pods(self, pods: Iterable[Pod]) -> list[Action]:
+        """Forced deletions come last, so that an owner that the other actions stop does not replace its pod."""
         together: defaultdict[tuple[Way, Hashable, Hashable], list[Pod]] = defaultdict(list)
         for pod in pods:
             together[*self._way(pod), self._owners.key(pod)].append(pod)
-        return [self._action(way, own) for (way, _, _), own in together.items()]
+        keys = sorted(together, key=lambda key: key[0] is single_pods.force_deletion)
+        return [self._action(key[0], together[key]) for key in keys]
 
     def level(self, pod: Pod) -> Hashable:
         """The actions for two pods at the same level have the same side effects."""
