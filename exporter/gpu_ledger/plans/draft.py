@@ -292,7 +292,7 @@ class Draft:
 
     def _within_budgets(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         kept: list[Candidate] = []
-        for candidate in sorted(candidates, key=lambda candidate: -sum(candidate.pod.gpus.values())):
+        for candidate in sorted(candidates, key=lambda candidate: -candidate.pod.gpu_units):
             if self._stock.disruptions.allow([*kept, candidate]):
                 kept.append(candidate)
         return kept

@@ -48,17 +48,13 @@ def _in_order(demands: Sequence[Demand]) -> list[Demand]:
 
 def _least_units(demand: Demand) -> int:
     """The fewest GPU units that the scheduler would give it at once. Without a PodGroup, it binds a gang pod by pod."""
-    sizes = [_units(group) for group, _ in demand.replicas]
+    sizes = [group.pod.gpu_units for group, _ in demand.replicas]
     for gang in demand.gangs:
         if gang.pod_group:
-            sizes.append(sum(_units(group) * len(pods) for group, pods in gang.needed))
+            sizes.append(sum(group.pod.gpu_units * len(pods) for group, pods in gang.needed))
         else:
-            sizes += [_units(group) for group, _ in gang.needed if group.pod.gpus]
+            sizes += [group.pod.gpu_units for group, _ in gang.needed if group.pod.gpus]
     return min(sizes, default=0)
-
-
-def _units(group: PendingGroup) -> int:
-    return sum(group.pod.gpus.values())
 
 
 class _Planner:

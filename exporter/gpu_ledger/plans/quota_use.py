@@ -46,6 +46,4 @@ def _part_of(pod: Pod, holding: QuotaHolding, limit: Limit) -> int:
     resource = limit.key.resource
     if resource in pod.gpus or any(resource in each.gpus for each in holding.pods):
         return pod.gpus.get(resource, 0)
-    return (
-        holding.charges[limit] * sum(pod.gpus.values()) // max(sum(sum(each.gpus.values()) for each in holding.pods), 1)
-    )
+    return holding.charges[limit] * pod.gpu_units // max(sum(each.gpu_units for each in holding.pods), 1)

@@ -174,7 +174,7 @@ def plain_state(pod: Pod, usage: Usage | None) -> State | None:
         if sample.state is not State.ACTIVE or sample.resource not in pod.gpus or not is_of(sample, pod):
             return None
         units += sample.units
-    return State.ACTIVE if units == sum(pod.gpus.values()) else None
+    return State.ACTIVE if units == pod.gpu_units else None
 
 
 def is_of(sample: UsageSample, pod: Pod) -> bool:

@@ -82,10 +82,10 @@ def _rivals(
             freed[group.index] = group.index.without(removed)
         if nodes := freed[group.index].with_room(group.allowed & freed_nodes, group.pod):
             planned = all(pod.uid in placed for pod in pods)
-            traits = _Traits(group.pod.priority, _units(group.pod), wait.gang is not None, planned)
+            traits = _Traits(group.pod.priority, group.pod.gpu_units, wait.gang is not None, planned)
             rivals[traits].append(_Rival(_created(pods), wait.key, nodes))
     for pod in (pod for plan in plans.values() for pod in plan.replaced):
-        traits = _Traits(pod.priority, _units(pod), in_gang=False, planned=False, replacement=True)
+        traits = _Traits(pod.priority, pod.gpu_units, in_gang=False, planned=False, replacement=True)
         rivals[traits].append(_Rival(_created([pod]), key_of(pod), 1 << positions[pod.node]))
     return {traits: sorted(alike) for traits, alike in rivals.items()}
 
@@ -97,7 +97,7 @@ def _checked(
     pods = [pod for pod, _ in plan.placed if pod.gpus]
     if not (nodes and pods):
         return plan, None
-    units, after, may_get_it = max(map(_units, pods)), dict.fromkeys(plan.after), None
+    units, after, may_get_it = max(pod.gpu_units for pod in pods), dict.fromkeys(plan.after), None
     for traits, alike in rivals.items():
         if traits.priority < demand.priority and _wins_by_priority(plan, pods):
             continue
@@ -125,10 +125,6 @@ def _wins_by_priority(plan: Plan, pods: Sequence[Pod]) -> bool:
     scheduling = pods[0].scheduling
     preempts = scheduling is not None and scheduling.preempts and scheduling.scheduler == DEFAULT_SCHEDULER
     return preempts or len(plan.holders) == 1
-
-
-def _units(pod: Pod) -> int:
-    return sum(pod.gpus.values())
 
 
 def _created(pods: Sequence[Pod]) -> float:

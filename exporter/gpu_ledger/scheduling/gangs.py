@@ -156,7 +156,7 @@ class GangFinder:
 
 def hardest_first(group: PendingGroup) -> tuple[int, ...]:
     pod, eligible = group.pod, group.filtered.eligible
-    return -sum(pod.gpus.values()), eligible.bit_count(), -pod.requests.get("cpu", 0), -pod.requests.get("memory", 0)
+    return -pod.gpu_units, eligible.bit_count(), -pod.requests.get("cpu", 0), -pod.requests.get("memory", 0)
 
 
 def _room_for(needed: Sequence[Ranks]) -> tuple[int, bool, Rule | None]:

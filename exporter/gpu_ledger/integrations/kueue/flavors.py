@@ -97,4 +97,4 @@ def together(parts: Sequence[AdmissionOption]) -> AdmissionOption:
     for part in parts:
         charges.update(part.charges)
     pod_sets = (pods for part in parts for pods in part.pod_sets)
-    return AdmissionOption(charges, sorted(pod_sets, key=lambda pods: -sum(pods.group.pod.gpus.values())))
+    return AdmissionOption(charges, sorted(pod_sets, key=lambda pods: -pods.group.pod.gpu_units))

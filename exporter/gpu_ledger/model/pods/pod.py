@@ -223,6 +223,11 @@ class Pod(Struct, frozen=True, gc=False):
     def key(self) -> tuple[str, str]:
         return self.namespace, self.name
 
+    @property
+    def gpu_units(self) -> int:
+        """Of all its GPU resources together. A shared unit counts in full."""
+        return sum(self.gpus.values())
+
     def units(self, resource: str) -> float:
         """The pod's own part of the units that it requests."""
         return self.shared_gpus.get(resource, self.gpus[resource])
